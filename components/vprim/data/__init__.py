@@ -1,0 +1,1 @@
+"""The sample record, sharded data sets and pictures."""

@@ -1,0 +1,127 @@
+"""Data sets on disk: Parquet shards beside a manifest. Hugging Face `datasets` opens them as they are."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from vprim.data.sample import Record, Sample, Truth
+from vprim.errors import VprimError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SHARD_ROWS = 2048
+SHARD_BYTES = 128 * 2**20
+
+_TRUTH: TypeAdapter[Truth] = TypeAdapter(Truth)
+_TEXT = pa.string()
+_SCHEMA = pa.schema(
+    [
+        ("id", _TEXT),
+        ("task", _TEXT),
+        ("images", pa.list_(pa.struct([("bytes", pa.binary()), ("path", _TEXT)]))),
+        ("prompt", _TEXT),
+        ("primitive", _TEXT),
+        ("think", pa.bool_()),
+        ("thinking", _TEXT),
+        ("response", _TEXT),
+        ("answer", _TEXT),
+        ("truth", _TEXT),
+        ("difficulty", _TEXT),
+        ("provenance", pa.struct([(name, _TEXT) for name in ("source", "item", "split", "license")])),
+    ],
+    metadata={"huggingface": json.dumps({"info": {"features": {"images": [{"_type": "Image"}]}}})},
+)
+
+
+class Shard(Record):
+    file: str
+    rows: int
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    shards: tuple[Shard, ...]
+
+
+def _to_row(sample: Sample) -> dict[str, Any]:
+    return vars(sample) | {
+        "images": [{"bytes": image, "path": None} for image in sample.images],
+        "truth": sample.truth and sample.truth.model_dump_json(),
+        "provenance": vars(sample.provenance),
+    }
+
+
+def _from_row(row: dict[str, Any]) -> Sample:
+    row["images"] = [image["bytes"] for image in row["images"]]
+    row["truth"] = row["truth"] and _TRUTH.validate_json(row["truth"])
+    return Sample.model_validate(row)
+
+
+def write_shard(folder: Path, number: int, samples: Iterable[Sample]) -> Shard:
+    """Shards may be written by different processes; `write_manifest` then makes them a data set."""
+    table = pa.Table.from_pylist([_to_row(sample) for sample in samples], schema=_SCHEMA)
+    shard = Shard(file=f"part-{number:05d}.parquet", rows=table.num_rows)
+    folder.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, folder / shard.file, use_dictionary=False, write_statistics=False)
+    return shard
+
+
+def write_manifest(folder: Path, shards: Sequence[Shard]) -> "Dataset":
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).write_text(Manifest(shards=tuple(shards)).model_dump_json(indent=1))
+    return Dataset(folder)
+
+
+def _next_shard(samples: Iterator[Sample]) -> list[Sample]:
+    taken, size = [], 0
+    for sample in islice(samples, SHARD_ROWS):
+        taken.append(sample)
+        size += sum(map(len, sample.images))
+        if size >= SHARD_BYTES:
+            break
+    return taken
+
+
+def write_dataset(folder: Path, samples: Iterable[Sample]) -> "Dataset":
+    """Holds one shard in memory at a time."""
+    remaining = iter(samples)
+    shards: list[Shard] = []
+    while taken := _next_shard(remaining):
+        shards.append(write_shard(folder, len(shards), taken))
+    return write_manifest(folder, shards)
+
+
+class Dataset:
+    def __init__(self, folder: Path) -> None:
+        if not (folder / MANIFEST).is_file():
+            raise VprimError(f"{folder} is not a vprim data set: it has no {MANIFEST}.")
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest.get("format_version") != FORMAT_VERSION:
+            raise VprimError(
+                f"{folder} has data set format {manifest.get('format_version')}, "
+                f"and this vprim reads format {FORMAT_VERSION}. Upgrade vprim."
+            )
+        self.folder = folder
+        self.shards = Manifest.model_validate(manifest).shards
+
+    def __len__(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for number in range(len(self.shards)):
+            yield from self.read_shard(number)
+
+    def read_shard(self, number: int) -> list[Sample]:
+        with pq.ParquetFile(self.folder / self.shards[number].file) as file:
+            return [_from_row(row) for row in file.read().to_pylist()]
+
+
+def datasets_in(folder: Path) -> dict[str, Dataset]:
+    """The data sets directly under `folder`, by name."""
+    return {manifest.parent.name: Dataset(manifest.parent) for manifest in sorted(folder.glob(f"*/{MANIFEST}"))}

@@ -1,0 +1,1 @@
+"""Whatever gives a verdict where the paper prompts a model."""

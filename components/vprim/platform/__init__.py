@@ -1,0 +1,1 @@
+"""The object store, the stage cache, run records and MLflow."""

@@ -1,0 +1,1 @@
+"""Sampling replies from a model, and sorting prompts by how often it gets them right."""

@@ -1,0 +1,1 @@
+"""Tasks: each generates, verifies and scores its own samples."""

@@ -1,0 +1,1 @@
+"""Maze navigation: is there a way from the start to the goal?"""

@@ -1,0 +1,1 @@
+"""One training loop, its batch sources and its objectives."""

@@ -1,0 +1,1 @@
+"""The Kubeflow pipeline, its recipes and its submission."""
