@@ -29,6 +29,8 @@ class Labels(Record):
     width: int
     height: int
     objects: tuple[LabelledObject, ...]
+    incomplete: tuple[str, ...] = ()
+    """Classes whose objects are not all labelled: they yield neither counts nor "there is none"."""
 
 
 class Targets(Record):
