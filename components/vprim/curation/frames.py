@@ -1,0 +1,74 @@
+"""Brings boxes from the frame that their file uses into pixels of the upright picture."""
+
+from collections.abc import Sequence
+
+from vprim.curation.formats.reading import Entry
+from vprim.curation.headers import Header, Size
+from vprim.primitives import PixelBox
+
+_OVERSHOOT_SHARE = 0.05
+_OVERSHOOT_PIXELS = 2
+
+
+def fits(box: PixelBox, size: Size) -> bool:
+    """Inside the picture, but for a small overshoot."""
+    return all(
+        max(-low, high - side) <= max(_OVERSHOOT_PIXELS, _OVERSHOOT_SHARE * side)
+        for low, high, side in ((box[0], box[2], size[0]), (box[1], box[3], size[1]))
+    )
+
+
+def _scale(box: PixelBox, x: float, y: float) -> PixelBox:
+    return box[0] * x, box[1] * y, box[2] * x, box[3] * y
+
+
+def _declares_stored(entry: Entry, header: Header) -> bool:
+    return entry.declared == header.stored != header.upright
+
+
+def _declares_other(entry: Entry, header: Header) -> bool:
+    return entry.declared not in (None, header.stored, header.upright)
+
+
+def _gain(pictures: Sequence[tuple[Entry, Header]]) -> int:
+    """How many more boxes fit the declared sizes than the real ones."""
+    return sum(
+        fits(row.box, entry.declared) - fits(row.box, header.upright)
+        for entry, header in pictures
+        for row in entry.rows
+        if row.box and entry.declared
+    )
+
+
+class Frames:
+    """Decides once for a source, since one tool labelled all of it and most pictures alone give no evidence."""
+
+    def __init__(self, pictures: Sequence[tuple[Entry, Header]]) -> None:
+        sideways = [picture for picture in pictures if _declares_stored(*picture)]
+        self._labelled_as_stored = bool(sideways) and _gain(sideways) >= 0
+        self._resized = _gain([picture for picture in pictures if _declares_other(*picture)]) > 0
+
+    def _turns(self, entry: Entry, header: Header) -> bool:
+        return self._labelled_as_stored and header.orientation != 1 and entry.declared == header.stored
+
+    def upright(self, box: PixelBox, entry: Entry, header: Header) -> PixelBox:
+        width, height = header.upright
+        if entry.fractions:
+            return _scale(box, width, height)
+        if self._turns(entry, header):
+            return header.turn_upright(box)
+        if self._resized and entry.declared and _declares_other(entry, header):
+            return _scale(box, width / entry.declared[0], height / entry.declared[1])
+        return box
+
+    def note(self, entry: Entry, header: Header) -> str | None:
+        """What the user should know about a picture that is not as its labels declare."""
+        if self._turns(entry, header):
+            return f"{entry.picture} was labelled without its EXIF rotation; its boxes were turned upright with it."
+        if entry.declared is None or entry.declared == header.upright:
+            return None
+        action = "scaled to it" if self._resized and _declares_other(entry, header) else "taken as they are"
+        return (
+            f"{entry.picture} is declared as {entry.declared[0]:g}x{entry.declared[1]:g}, and its real size is "
+            f"{header.upright[0]}x{header.upright[1]}; its boxes were {action}."
+        )
