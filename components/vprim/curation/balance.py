@@ -33,7 +33,7 @@ class BalanceSettings(Settings):
     """Held out of a source that has no test or validation split of its own."""
     rl_share: float = Field(0.1, ge=0, lt=1)
     """Of each source's remaining pictures, the share kept for reinforcement learning."""
-    duplicate_tolerance: float = Field(12, ge=0, le=255)
+    duplicate_tolerance: float = Field(20, ge=0, le=255)
     """Pictures are duplicates when their 32x32 thumbnails differ nowhere by more than this many levels of 255."""
     incomplete: dict[str, list[str]] = Field(default_factory=dict)
     """By source name, the classes whose objects are not all labelled."""

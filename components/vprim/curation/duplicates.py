@@ -22,20 +22,23 @@ _SLACK = 2
 
 @dataclass(frozen=True, slots=True)
 class Fingerprint:
-    thumbnail: Pixels
+    thumbnail: NDArray[np.uint8]
     hash: NDArray[np.float32]
 
     @classmethod
     def of(cls, pixels: Pixels) -> "Fingerprint":
-        thumbnail = np.asarray(cv2.resize(pixels, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA), np.uint8)
-        terms = cv2.dct(thumbnail.mean(axis=2, dtype=np.float32))[:_HASH_SIDE, :_HASH_SIDE]
+        small = cv2.resize(pixels, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+        # JPEG smears colour more than brightness; in YCrCb that smear weighs less than in RGB.
+        thumbnail = np.asarray(cv2.cvtColor(small, cv2.COLOR_RGB2YCrCb), np.uint8)
+        terms = cv2.dct(thumbnail[..., 0].astype(np.float32))[:_HASH_SIDE, :_HASH_SIDE]
         # The first term is the brightness.
         return cls(thumbnail, np.asarray(terms.ravel()[1:] / _THUMBNAIL_SIDE, np.float32))
 
     def distance(self, other: "Fingerprint") -> float:
         """The largest difference anywhere in the thumbnails, in levels of 255, apart from overall brightness."""
-        difference = self.thumbnail.astype(np.int16) - other.thumbnail
-        return float(np.abs(difference - difference.mean()).max())
+        difference = self.thumbnail.astype(np.float32) - other.thumbnail
+        difference[..., 0] -= difference[..., 0].mean()
+        return float(np.abs(difference).max())
 
 
 def _nearest(prints: Sequence[Fingerprint], among: Sequence[Fingerprint], tolerance: float) -> list[list[int]]:

@@ -40,6 +40,11 @@ def _gain(pictures: Sequence[tuple[Entry, Header]]) -> int:
     )
 
 
+def turned_since_labelling(entry: Entry, header: Header) -> bool:
+    """Its declared sides are swapped, its boxes bear that out, and no EXIF tag explains it."""
+    return _declares_other(entry, header) and entry.declared == header.upright[::-1] and _gain([(entry, header)]) > 0
+
+
 class Frames:
     """Decides once for a source, since one tool labelled all of it and most pictures alone give no evidence."""
 

@@ -1,5 +1,7 @@
 """One labelled folder into one data set, accounting for every box that it holds."""
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,7 +10,7 @@ from pathlib import Path
 from vprim.curation.folder import SourceFolder
 from vprim.curation.formats import recognise
 from vprim.curation.formats.reading import Entry, Loss, Reading, Row
-from vprim.curation.frames import Frames, fits
+from vprim.curation.frames import Frames, fits, turned_since_labelling
 from vprim.curation.headers import Header
 from vprim.curation.layout import Split, fold, folder_split, most_held_out
 from vprim.data.dataset import write_dataset
@@ -47,6 +49,11 @@ class _Picture:
     """The classes of its dropped boxes; an empty name where the class is unknown."""
 
 
+def _tidy(label: str) -> str:
+    """One spelling for names that differ only in ways that nobody can see."""
+    return re.sub(r"[\s\0]+", " ", unicodedata.normalize("NFC", label)).strip()
+
+
 def _problem(row: Row, label: str, box: PixelBox | None, header: Header) -> str | None:
     if box is None:
         return row.problem
@@ -77,10 +84,12 @@ class _Collector:
         for entry in reading.entries:
             if entry.picture is None:
                 self._skip(entry, "its picture is not in the source, or several there have its name")
-            elif header := folder.header(entry.picture):
-                usable.append((entry.picture, entry, header))
-            else:
+            elif (header := folder.header(entry.picture)) is None:
                 self._skip(entry, f"{entry.picture} is not a picture that can be read")
+            elif turned_since_labelling(entry, header):
+                self._skip(entry, f"{entry.picture} was turned after it was labelled, and nothing says which way")
+            else:
+                usable.append((entry.picture, entry, header))
         self.frames = Frames([(entry, header) for _, entry, header in usable])
         for item, entry, header in usable:
             self._add(item, entry, header)
@@ -100,7 +109,7 @@ class _Collector:
             self.reading.notes.append(note)
         seen = set(picture.objects)
         for row in entry.rows:
-            label = " ".join((row.label or "").split())
+            label = _tidy(row.label or "")
             box = row.box and self.frames.upright(row.box, entry, header)
             if (problem := _problem(row, label, box, header)) or box is None:
                 self.reading.dropped.append(Loss(where=row.where, reason=problem))

@@ -82,8 +82,8 @@ def _draw(picture: LabelledPicture) -> bytes:
     pixels = resize(picture.pixels, max(1, round(labels.width * scale)), max(1, round(labels.height * scale))).copy()
     for one in _refit(labels, pixels).labels.objects:
         left, top, right, bottom = map(round, one.box)
-        for colour, thickness in ((_PAPER, 3), (_INK, 1)):
-            cv2.rectangle(pixels, (left, top), (right - 1, bottom - 1), colour, thickness)
+        for colour, outside in ((_PAPER, 1), (_INK, 0)):
+            cv2.rectangle(pixels, (left - outside, top - outside), (right - 1 + outside, bottom - 1 + outside), colour)
         for colour, thickness in ((_PAPER, 2), (_INK, 1)):
             cv2.putText(pixels, one.label, (left, max(11, top - 3)), cv2.FONT_HERSHEY_SIMPLEX, 0.35, colour, thickness)
     return encode(pixels, "jpg")

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -12,15 +12,16 @@ from vprim.curation.formats.reading import Entry, Reading, Row, numbers
 from vprim.curation.layout import Split, Wanted, find_pictures, fold, split_of, stem
 from vprim.errors import VprimError
 
-_ROW = re.compile(rb"^\W*?\d[\d.]*(?:[ \t,;]+-?\d*[.,]?\d+(?:e[-+]\d+)?){4}", re.MULTILINE)
+_ROW = re.compile(rb"^[^\w\n]{0,16}\d[\d.]*(?:[ \t,;]+-?[\d.][\d.e+-]*){4}", re.MULTILINE)
 _NAME_LISTS = ("classes.txt", "classes.names", "obj.names")
+_SPLIT_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
 
 
 @dataclass(frozen=True)
 class _Config:
     file: str
     names: dict[float, str]
-    document: dict[str, Any] = field(default_factory=dict)
+    document: dict[str, Any]
 
 
 def find(folder: SourceFolder) -> list[str]:
@@ -49,8 +50,9 @@ def _read_yaml(folder: SourceFolder, file: str) -> _Config | None:
 
 def _read_config(folder: SourceFolder) -> _Config:
     yamls = [file for file in folder.ending(".yaml", ".yml") if b"names" in folder.peek(file)]
+    lists = {stem(file): file for file in folder.files if posixpath.basename(file).lower() in _SPLIT_LISTS}
     configs = [config for file in yamls if (config := _read_yaml(folder, file))] or [
-        _Config(file, {number: name for number, (_, name) in enumerate(folder.lines(file))})
+        _Config(file, {number: name for number, (_, name) in enumerate(folder.lines(file))}, lists)
         for file in folder.files
         if posixpath.basename(file).lower() in _NAME_LISTS
     ]
@@ -124,7 +126,12 @@ def read(folder: SourceFolder, files: list[str]) -> Reading:
     # No label file means no objects, but only in a folder that somebody has labelled.
     labelled = set(pictures.values())
     labelled_folders = set(map(posixpath.dirname, labelled))
-    empty = [one for one in folder.pictures if one not in labelled and posixpath.dirname(one) in labelled_folders]
+    unpaired = {fold(stem(entry.where)) for entry in reading.entries if entry.picture is None}
+    empty = [
+        one
+        for one in folder.pictures
+        if one not in labelled and posixpath.dirname(one) in labelled_folders and fold(stem(one)) not in unpaired
+    ]
     reading.entries += [Entry(picture, picture, splits.get(picture)) for picture in empty]
     if empty:
         reading.notes.append(f"{len(empty)} pictures have no label file and count as empty, such as {empty[0]}.")
