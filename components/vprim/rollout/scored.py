@@ -1,0 +1,46 @@
+"""Rollouts with their scores, and the paper's three levels of difficulty."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+from vprim.data.sample import Sample
+from vprim.model.chat import Chat
+from vprim.rollout.sampler import Rollout, Sampler
+from vprim.tasks.registry import score
+from vprim.tasks.rewards import RewardSettings, Score
+
+Level = Literal["easy", "normal", "hard"]
+_PROMPTS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class ScoredGroup:
+    sample: Sample
+    rollouts: list[Rollout]
+    scores: list[Score]
+
+    @property
+    def level(self) -> Level:
+        correct = sum(score.correct for score in self.scores)
+        return "easy" if correct == len(self.scores) else "normal" if correct else "hard"
+
+
+def roll_out(
+    sampler: Sampler,
+    chat: Chat,
+    samples: Iterable[Sample],
+    group_size: int,
+    temperature: float,
+    seed: int,
+    rewards: RewardSettings,
+) -> Iterator[ScoredGroup]:
+    remaining = iter(samples)
+    while batch := list(islice(remaining, _PROMPTS_AT_ONCE)):
+        groups = sampler.sample([chat.prompt(sample) for sample in batch], group_size, temperature, seed)
+        seed += 1
+        for sample, rollouts in zip(batch, groups, strict=True):
+            # A reply that was cut off is unfinished, whatever it had said by then.
+            texts = ["" if rollout.truncated else rollout.text for rollout in rollouts]
+            yield ScoredGroup(sample, rollouts, [score(sample, text, rewards) for text in texts])

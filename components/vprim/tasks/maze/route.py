@@ -1,0 +1,39 @@
+"""Points as a trajectory (section 2.3.4): following a passage to its end, with no search and no verdict."""
+
+from random import Random
+
+from vprim.data.sample import Sample
+from vprim.primitives import Reply
+from vprim.tasks.maze.graph import explore, neighbours_of
+from vprim.tasks.maze.puzzle import MazeOptions, graph_of, make_puzzle
+from vprim.tasks.maze.replay import Replay
+from vprim.tasks.rewards import Accuracy, RewardSettings
+from vprim.tasks.task import Task
+
+
+class Route(Task[MazeOptions]):
+    name = "route"
+    Options = MazeOptions
+
+    def _generate(self, identifier: str, rng: Random, index: int) -> Sample:
+        puzzle = make_puzzle(rng, self.options, index % 2 == 0, self.pool)
+        graph, marker = puzzle.graph, puzzle.start_name
+        if rng.random() < 0.5:
+            graph, marker = graph.model_copy(update={"start": graph.goal, "goal": graph.start}), puzzle.goal_name
+        return Sample(
+            id=identifier,
+            task=self.name,
+            images=(puzzle.image,),
+            prompt=f"Walk from the {marker} to a dead end.",
+            primitive="point",
+            response=puzzle.points(explore(graph.start, None, neighbours_of(graph.passages))[0]),
+            truth=graph,
+        )
+
+    @classmethod
+    def _accuracy(cls, sample: Sample, reply: Reply, rewards: RewardSettings) -> Accuracy:
+        replay = Replay(graph_of(sample))
+        cells = replay.cells(reply.response.points)
+        arrives = len(cells) > 1 and replay.is_walk_from_start(cells) and len(replay.neighbours[cells[-1]]) == 1
+        correct = arrives and len(set(cells)) == len(cells)
+        return Accuracy(correct, float(correct), {"route": float(correct)})

@@ -1,0 +1,168 @@
+"""Pictures with something to ask for: generated scenes, or labelled photos."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from random import Random
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from vprim.data import images, scenes
+from vprim.data.dataset import Dataset
+from vprim.data.sample import Labels, Pool, Provenance, Targets
+from vprim.primitives import Box, PixelBox, Primitive, plain
+from vprim.settings import Settings, Share
+from vprim.tasks.augment import AugmentSettings, augment
+
+_ABSENT_CLASSES_IN_EVALUATION = 2
+
+
+class SceneSettings(Settings):
+    side: int = Field(168, ge=64, le=4096)
+    objects: tuple[PositiveInt, PositiveInt] = (2, 10)
+    """The fewest and the most in a scene."""
+    object_sides: tuple[Share, Share] = (0.13, 0.21)
+    """The smallest and the largest, as shares of the scene's side."""
+
+    @model_validator(mode="after")
+    def _ranges_ascend(self) -> Self:
+        if self.objects[0] > self.objects[1] or not 0.03 <= self.object_sides[0] <= self.object_sides[1] <= 0.9:
+            raise ValueError("ranges run from low to high, and object_sides lie between 0.03 and 0.9")
+        return self
+
+
+class SubjectOptions(Settings):
+    primitive: Primitive = "box"
+    pictures: Literal["scenes", "photos"] = "scenes"
+    scenes: SceneSettings = SceneSettings()
+    absent: Share = 0.1
+    """The share of questions about something that is not there."""
+    photo_side: PositiveInt = 756
+    """Larger photos are scaled down until their longer side has this many pixels."""
+    max_objects: PositiveInt = 50
+    """A class with more objects in a photo is too dense to ask for."""
+    min_object_side: Share = 0.0
+    """A class with a thinner object in a photo, as a share of the photo's side, is too small to ask for."""
+    augment: AugmentSettings = AugmentSettings()
+
+
+@dataclass(frozen=True)
+class Subject:
+    image: bytes
+    targets: Targets
+    provenance: Provenance
+
+
+def _targets(label: str, boxes: Sequence[PixelBox], pixels: images.Pixels) -> Targets:
+    height, width = pixels.shape[:2]
+    return Targets(label=label, boxes=tuple(sorted({Box.from_pixels(box, width, height) for box in boxes})))
+
+
+def random_scene(rng: Random, settings: SceneSettings) -> tuple[images.Pixels, list[scenes.Shape]]:
+    """Few colours to a scene, so that high counts of one colour are common."""
+    palette = rng.sample(list(scenes.COLOURS), rng.randint(2, 3))
+    kinds = [(rng.choice(palette), rng.choice(scenes.FORMS)) for _ in range(rng.randint(*settings.objects))]
+    smallest, largest = (round(share * settings.side) for share in settings.object_sides)
+    shapes = scenes.scatter(rng, kinds, settings.side, settings.side, (smallest, largest))
+    return scenes.draw_scene(rng, shapes, settings.side, settings.side), shapes
+
+
+class SceneSubjects:
+    def __init__(self, options: SubjectOptions) -> None:
+        self.options = options
+
+    def available(self, wanted: int) -> int:
+        return wanted
+
+    def pick(self, rng: Random, index: int) -> Subject:
+        pixels, shapes = random_scene(rng, self.options.scenes)
+        present = [shape.colour for shape in shapes]
+        absent = [colour for colour in scenes.COLOURS if colour not in present]
+        colour = rng.choice(absent if rng.random() < self.options.absent else present)
+        boxes = [shape.box for shape in shapes if shape.colour == colour]
+        return Subject(images.encode(pixels), _targets(f"{colour} shape", boxes, pixels), Provenance())
+
+
+@dataclass(frozen=True)
+class _Photo:
+    """Where a photo is stored, and what may be asked about it. Boxes are shares of the photo's sides."""
+
+    place: tuple[Dataset, int, int]
+    present: dict[str, list[PixelBox]]
+    labelled: frozenset[str]
+
+
+class PhotoSubjects:
+    """Training goes round the photos, with a fresh view each time. Evaluation asks each question once, unaugmented."""
+
+    def __init__(self, options: SubjectOptions, pool: Pool, datasets: Sequence[Dataset], counting: bool) -> None:
+        self.options, self.pool, self.datasets, self.counting = options, pool, datasets, counting
+        self._classes: dict[Dataset, set[str]] = defaultdict(set)
+        self._read_shard = lru_cache(2)(Dataset.read_shard)
+        self._load = lru_cache(1024)(self._load_uncached)
+
+    def available(self, wanted: int) -> int:
+        if self.pool == "eval":
+            return min(wanted, len(self._questions))
+        return wanted if self._photos else 0
+
+    def pick(self, rng: Random, index: int) -> Subject:
+        if self.pool == "eval":
+            photo, label = self._questions[index]
+        else:
+            photo = self._photos[index % len(self._photos)]
+            absent = self._absent(photo)
+            negative = not photo.present or (absent and rng.random() < self.options.absent)
+            label = rng.choice(absent if negative else list(photo.present))
+        pixels, provenance = self._load(*photo.place)
+        height, width = pixels.shape[:2]
+        boxes = [(a * width, b * height, c * width, d * height) for a, b, c, d in photo.present.get(label, ())]
+        if self.pool != "eval":
+            pixels, boxes = augment(rng, pixels, boxes, self.options.augment)
+        return Subject(images.encode(pixels, "jpg"), _targets(label, boxes, pixels), provenance)
+
+    def _load_uncached(self, dataset: Dataset, shard: int, row: int) -> tuple[images.Pixels, Provenance]:
+        sample = self._read_shard(dataset, shard)[row]
+        return images.shrink(images.decode(sample.images[0]), self.options.photo_side), sample.provenance
+
+    @cached_property
+    def _photos(self) -> list[_Photo]:
+        photos = [photo for dataset in self.datasets for photo in self._index(dataset)]
+        return [photo for photo in photos if photo.present or self._absent(photo)]
+
+    @cached_property
+    def _questions(self) -> list[tuple[_Photo, str]]:
+        rng, questions = Random(0), []
+        for photo in self._photos:
+            absent = self._absent(photo)
+            rng.shuffle(absent)
+            questions += [(photo, label) for label in [*photo.present, *absent[:_ABSENT_CLASSES_IN_EVALUATION]]]
+        return questions
+
+    def _absent(self, photo: _Photo) -> list[str]:
+        """Only a source's own classes are known to be labelled wherever they occur in it."""
+        return sorted(self._classes[photo.place[0]] - photo.labelled)
+
+    def _index(self, dataset: Dataset) -> Iterator[_Photo]:
+        for shard in range(len(dataset.shards)):
+            for row, sample in enumerate(self._read_shard(dataset, shard)):
+                labels = sample.truth
+                assert isinstance(labels, Labels)
+                boxes: dict[str, list[PixelBox]] = defaultdict(list)
+                for item in labels.objects:
+                    x1, y1, x2, y2 = item.box
+                    boxes[plain(item.label)].append(
+                        (x1 / labels.width, y1 / labels.height, x2 / labels.width, y2 / labels.height)
+                    )
+                incomplete = set(map(plain, labels.incomplete))
+                unsure = {plain(item.label) for item in labels.objects if item.ignore}
+                unsure |= incomplete if self.counting else set()
+                self._classes[dataset] |= boxes.keys() - incomplete
+                present = {label: found for label, found in boxes.items() if label not in unsure and self._clear(found)}
+                yield _Photo((dataset, shard, row), present, frozenset(boxes.keys() | incomplete))
+
+    def _clear(self, boxes: Sequence[PixelBox]) -> bool:
+        thinnest = min(min(x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes)
+        return len(boxes) <= self.options.max_objects and thinnest >= self.options.min_object_side

@@ -1,0 +1,36 @@
+"""Settings of the training loop and its objectives. Loads without torch."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from vprim.model.config import Precision
+from vprim.settings import Settings, Share
+from vprim.tasks.rewards import RewardSettings
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt = 100
+    batch_size: PositiveInt = 32
+    """Samples in a step. In GRPO, prompts."""
+    optimizer: Literal["muon", "adamw"] = "muon"
+    """Muon trains the hidden matrices and leaves the rest to AdamW."""
+    learning_rate: PositiveFloat = 1e-3
+    warmup: Share = 0.03
+    decay: Share = 0.4
+    """The last share of the steps, over which the learning rate falls to zero."""
+    weight_decay: NonNegativeFloat = 0.1
+    momentum: Share = 0.95
+    newton_schulz_steps: PositiveInt = 10
+    max_gradient_norm: PositiveFloat = 1.0
+    precision: Precision = "auto"
+    seed: int = 0
+
+
+class GrpoSettings(TrainSettings):
+    group_size: int = Field(8, ge=2)
+    updates_per_rollout: PositiveInt = 1
+    """Steps that share one round of sampling. Only the first of them is exactly on-policy."""
+    clip: PositiveFloat = 0.2
+    kl_weight: NonNegativeFloat = 0.001
+    rewards: RewardSettings = RewardSettings()

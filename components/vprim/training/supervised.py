@@ -1,0 +1,39 @@
+"""Cross-entropy on stored replies: pretraining, the specialists' SFT and RFT."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from vprim.data.dataset import Dataset
+from vprim.model.bundle import Bundle
+from vprim.model.packing import Packed
+from vprim.model.vlm import VisionLanguageModel
+from vprim.progress import Progress
+from vprim.training.config import TrainSettings
+from vprim.training.loop import Metrics, train
+from vprim.training.mixture import Mixture
+from vprim_kernels.losses import token_log_probs
+
+
+def reply_log_probs(model: VisionLanguageModel, packed: Packed) -> Tensor:
+    return token_log_probs(model(packed), model.head, packed.ids[packed.reply_tokens])
+
+
+def cross_entropy(model: VisionLanguageModel, packed: Packed) -> tuple[Tensor, Metrics]:
+    return -reply_log_probs(model, packed).mean(), {"reply_tokens": len(packed.reply_tokens) / packed.rows}
+
+
+def train_supervised(
+    bundle: Bundle,
+    shares: Sequence[tuple[Dataset, float]],
+    settings: TrainSettings,
+    progress: Progress,
+    checkpoint: Path | None = None,
+) -> list[Metrics]:
+    model, mixture = bundle.model, Mixture(shares, settings.seed)
+
+    def batch_at(step: int) -> Packed:
+        return model.pack([bundle.chat.example(sample) for sample in mixture.batch(step, settings.batch_size)])
+
+    return train(model, batch_at, cross_entropy, settings, progress, checkpoint, model.rebalance_experts)

@@ -1,0 +1,49 @@
+"""RMSNorm without a weight."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class _InverseRms(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, eps: float) -> Tensor:
+        inverse = _inverse_rms(x, eps)
+        ctx.save_for_backward(x, inverse)
+        return inverse
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        x, inverse = ctx.saved_tensors
+        return x * (grad * inverse**3 / -x.shape[-1]).to(x.dtype), None
+
+
+class _RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, eps: float) -> Tensor:
+        inverse = _inverse_rms(x, eps).to(x.dtype)
+        normed = x * inverse
+        ctx.save_for_backward(normed, inverse)
+        return normed
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        normed, inverse = ctx.saved_tensors
+        along = (grad * normed).sum(-1, keepdim=True)
+        return torch.addcmul(grad, normed, along, value=-1 / grad.shape[-1]).mul_(inverse), None
+
+
+def _inverse_rms(x: Tensor, eps: float) -> Tensor:
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return length.to(torch.promote_types(x.dtype, torch.float32)).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
+
+
+def inverse_rms(x: Tensor, eps: float) -> Tensor:
+    """[..., D] -> [..., 1], in fp32."""
+    return _InverseRms.apply(x, eps)
+
+
+def rms_norm(x: Tensor, eps: float) -> Tensor:
+    """PyTorch's own is not fused on a CPU, where it takes three times the passes over memory."""
+    return _RmsNorm.apply(x, eps) if x.is_cpu else torch.rms_norm(x, x.shape[-1:], eps=eps)
