@@ -13,13 +13,13 @@ from vprim.curation.crawl import CrawlReport
 from vprim.curation.duplicates import Fingerprint, find_copies, find_repeats
 from vprim.curation.layout import Split
 from vprim.curation.pictures import digest_of, labels_of, lot, pixels_of
-from vprim.curation.reports import Report, require_known
 from vprim.curation.review import ReviewReport
 from vprim.data.dataset import Dataset, write_dataset
 from vprim.data.sample import Pool, Record, Sample
+from vprim.data.versioned import Versioned
 from vprim.errors import VprimError
 from vprim.progress import Progress
-from vprim.settings import Settings
+from vprim.settings import Settings, require_known
 
 HeldOutBy = Literal["test", "val", "share"]
 
@@ -54,7 +54,7 @@ class SourceBalance(Record):
     held_out_by: HeldOutBy
 
 
-class BalanceReport(Report):
+class BalanceReport(Versioned):
     FILE = "balance.json"
     sources: dict[str, SourceBalance]
     """Those that review kept."""

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from vprim.curation.demo import write_demo_sources
 from vprim.curation.importing import ImportReport, import_source
-from vprim.curation.reports import Report, require_known
+from vprim.data.versioned import Versioned
 from vprim.errors import VprimError
 from vprim.progress import Progress
-from vprim.settings import Settings
+from vprim.settings import Settings, require_known
 
 _NOTES_SHOWN = 3
 
@@ -28,7 +28,7 @@ class CrawlSettings(Settings):
     """Decides the demo pictures."""
 
 
-class CrawlReport(Report):
+class CrawlReport(Versioned):
     FILE = "crawl.json"
     sources: dict[str, ImportReport]
     demo: list[str]

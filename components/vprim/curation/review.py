@@ -8,10 +8,10 @@ from pydantic import Field
 
 from vprim.curation.crawl import CrawlReport
 from vprim.curation.pictures import digest_of, labels_of, lot, pixels_of
-from vprim.curation.reports import Report
 from vprim.data.dataset import Dataset
 from vprim.data.images import Pixels, encode, resize, shrink
 from vprim.data.sample import Labels, Record, Sample
+from vprim.data.versioned import Versioned
 from vprim.errors import VprimError
 from vprim.judges.review import SAMPLED_PICTURES, Evidence, LabelledPicture, ReviewJudge, Verdict
 from vprim.judges.review_rules import RuleJudge
@@ -44,7 +44,7 @@ class SourceReview(Record):
     """The sampled pictures with their boxes drawn, relative to the report."""
 
 
-class ReviewReport(Report):
+class ReviewReport(Versioned):
     FILE = "review.json"
     sources: dict[str, SourceReview]
 

@@ -11,10 +11,8 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from vprim.data.sample import Record, Sample, Truth
-from vprim.errors import VprimError
+from vprim.data.versioned import Versioned
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 SHARD_ROWS = 2048
 SHARD_BYTES = 128 * 2**20
 
@@ -44,8 +42,8 @@ class Shard(Record):
     rows: int
 
 
-class Manifest(Record):
-    format_version: int = FORMAT_VERSION
+class Manifest(Versioned):
+    FILE = "manifest.json"
     shards: tuple[Shard, ...]
 
 
@@ -73,8 +71,7 @@ def write_shard(folder: Path, number: int, samples: Iterable[Sample]) -> Shard:
 
 
 def write_manifest(folder: Path, shards: Sequence[Shard]) -> "Dataset":
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MANIFEST).write_text(Manifest(shards=tuple(shards)).model_dump_json(indent=1))
+    Manifest(shards=tuple(shards)).save(folder)
     return Dataset(folder)
 
 
@@ -99,16 +96,8 @@ def write_dataset(folder: Path, samples: Iterable[Sample]) -> "Dataset":
 
 class Dataset:
     def __init__(self, folder: Path) -> None:
-        if not (folder / MANIFEST).is_file():
-            raise VprimError(f"{folder} is not a vprim data set: it has no {MANIFEST}.")
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest.get("format_version") != FORMAT_VERSION:
-            raise VprimError(
-                f"{folder} has data set format {manifest.get('format_version')}, "
-                f"and this vprim reads format {FORMAT_VERSION}. Upgrade vprim."
-            )
         self.folder = folder
-        self.shards = Manifest.model_validate(manifest).shards
+        self.shards = Manifest.load(folder).shards
 
     def __len__(self) -> int:
         return sum(shard.rows for shard in self.shards)
@@ -124,4 +113,4 @@ class Dataset:
 
 def datasets_in(folder: Path) -> dict[str, Dataset]:
     """The data sets directly under `folder`, by name."""
-    return {manifest.parent.name: Dataset(manifest.parent) for manifest in sorted(folder.glob(f"*/{MANIFEST}"))}
+    return {path.parent.name: Dataset(path.parent) for path in sorted(folder.glob(f"*/{Manifest.FILE}"))}

@@ -1,6 +1,5 @@
 """A model with everything that is needed to talk to it, in one folder."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,26 +8,26 @@ import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
-from vprim.data.sample import Record
-from vprim.errors import VprimError
+from vprim.data.versioned import Versioned
 from vprim.model.chat import Chat
 from vprim.model.config import ChatFormat, ModelConfig, Precision
 from vprim.model.hardware import best_device, compute_dtype
 from vprim.model.vlm import VisionLanguageModel
 from vprim_kernels import mxfp4
 
-FORMAT_VERSION = 1
-_MANIFEST, _WEIGHTS, _TOKENIZER = "bundle.json", "model.safetensors", "tokenizer.json"
+_WEIGHTS, _TOKENIZER = "model.safetensors", "tokenizer.json"
 _PACKED, _SCALES = "_packed", "_scales"
 
 
-class BundleManifest(Record):
-    format_version: int = FORMAT_VERSION
+class BundleManifest(Versioned):
+    FILE = "bundle.json"
     model: ModelConfig
     chat: ChatFormat
     max_new_tokens: int
     """Room for the longest reference reply in the training data, with a margin."""
     mxfp4: Literal["off", "simulated", "packed"] = "off"
+    trained_in: str | None = None
+    """The precision that its last training stage really used."""
 
 
 @dataclass
@@ -51,15 +50,7 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: Path, precision: Precision = "auto") -> "Bundle":
-        if not (folder / _MANIFEST).is_file():
-            raise VprimError(f"{folder} is not a vprim model: it has no {_MANIFEST}.")
-        stored = json.loads((folder / _MANIFEST).read_bytes())
-        if stored.get("format_version") != FORMAT_VERSION:
-            raise VprimError(
-                f"{folder} has bundle format {stored.get('format_version')}, "
-                f"and this vprim reads format {FORMAT_VERSION}. Upgrade vprim."
-            )
-        manifest = BundleManifest.model_validate(stored)
+        manifest = BundleManifest.load(folder)
         bundle = cls.create(manifest, Tokenizer.from_file(str(folder / _TOKENIZER)), precision)
         weights = load_file(folder / _WEIGHTS)
         if manifest.mxfp4 == "packed":
@@ -67,6 +58,12 @@ class Bundle:
                 weights[name] = mxfp4.unpack(weights.pop(name + _PACKED), weights.pop(name + _SCALES))
         bundle.model.load_state_dict(weights)
         return bundle
+
+    @property
+    def precision(self) -> str:
+        """What it really computes with on this machine."""
+        dtype = "bf16" if self.model.compute_dtype == torch.bfloat16 else "fp32"
+        return dtype if self.manifest.mxfp4 == "off" else f"{dtype} + {self.manifest.mxfp4} MXFP4"
 
     def use_mxfp4(self, stored_as: Literal["simulated", "packed"]) -> None:
         """Both compute the same. `simulated` saves the fp32 weights, which training can go on from."""
@@ -78,7 +75,6 @@ class Bundle:
         if self.manifest.mxfp4 == "packed":
             for name in self.model.mxfp4_weight_names():
                 weights[name + _PACKED], weights[name + _SCALES] = mxfp4.pack(weights.pop(name))
-        folder.mkdir(parents=True, exist_ok=True)
+        self.manifest.save(folder)
         save_file(weights, folder / _WEIGHTS)
         self.chat.tokenizer.save(str(folder / _TOKENIZER))
-        (folder / _MANIFEST).write_text(self.manifest.model_dump_json(indent=1))

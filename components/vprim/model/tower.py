@@ -19,8 +19,7 @@ _PATCH_ROW = np.dtype((np.void, PATCH * 3))
 
 def _patches(pictures: Sequence[Pixels]) -> Tensor:
     """Pictures of one size -> [B, rows, columns, 14 * 14 * 3] bytes."""
-    height, width = pictures[0].shape[:2]
-    rows = np.stack(pictures).reshape(len(pictures), height // PATCH, PATCH, -1).view(_PATCH_ROW)
+    rows = np.stack(pictures).reshape(len(pictures), len(pictures[0]) // PATCH, PATCH, -1).view(_PATCH_ROW)
     return torch.from_numpy(np.ascontiguousarray(rows.swapaxes(2, 3)).view(np.uint8))
 
 

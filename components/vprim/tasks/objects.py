@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from vprim.data.sample import Sample, Targets
-from vprim.primitives import Box, Passage, Point, Reply, format_boxes, format_points, iou
+from vprim.primitives import Box, Passage, Point, Primitive, Reply, format_boxes, format_points, iou
 from vprim.tasks.subjects import PhotoSubjects, SceneSubjects, SubjectOptions
 from vprim.tasks.task import Task
 
@@ -26,7 +26,10 @@ class Matches(NamedTuple):
 def match(given: list[Box] | list[Point], true: tuple[Box, ...]) -> Matches:
     """Pairs them one to one, as many as can be. A box hits at IoU 0.5, and a point anywhere inside."""
     fits = np.array(
-        [[box.contains(item) if isinstance(item, Point) else iou(item, box) >= MATCHING_IOU for box in true] for item in given]
+        [
+            [box.contains(item) if isinstance(item, Point) else iou(item, box) >= MATCHING_IOU for box in true]
+            for item in given
+        ]
     )
     if fits.size and max(fits.sum(0).max(), fits.sum(1).max()) > 1:
         from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
@@ -44,11 +47,19 @@ class ObjectTask(Task[SubjectOptions]):
     Options = SubjectOptions
     counts: ClassVar[bool]
 
+    @property
+    def primitive(self) -> Primitive:
+        return self.options.primitive
+
+    @property
+    def needs_photos(self) -> bool:
+        return self.options.pictures == "photos"
+
     @cached_property
     def subjects(self) -> SceneSubjects | PhotoSubjects:
-        if self.options.pictures == "scenes":
-            return SceneSubjects(self.options)
-        return PhotoSubjects(self.options, self.pool, self.photos, self.counts)
+        if self.needs_photos:
+            return PhotoSubjects(self.options, self.pool, self.photos, self.counts)
+        return SceneSubjects(self.options)
 
     def available(self, wanted: int) -> int:
         return self.subjects.available(wanted)

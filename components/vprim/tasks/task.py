@@ -9,7 +9,7 @@ from vprim.data.dataset import Dataset
 from vprim.data.sample import Pool, Sample
 from vprim.errors import VprimError
 from vprim.judges.quality import judge_quality
-from vprim.primitives import Reply, parse_reply
+from vprim.primitives import Primitive, Reply, parse_reply
 from vprim.settings import Settings
 from vprim.tasks.rewards import Accuracy, RewardSettings, Score, format_reward
 
@@ -22,8 +22,17 @@ class Task(ABC, Generic[OptionsT]):
     Options: ClassVar[type[Settings]]
 
     def __init__(self, options: OptionsT, pool: Pool = "train", photos: Sequence[Dataset] = ()) -> None:
-        """`photos` are the pool's labelled pictures, for tasks whose options ask for them."""
+        """`photos` are the pool's labelled pictures, for a task that `needs_photos`."""
         self.options, self.pool, self.photos = options, pool, photos
+
+    @property
+    def primitive(self) -> Primitive | None:
+        """What its replies point with."""
+        return None
+
+    @property
+    def needs_photos(self) -> bool:
+        return False
 
     def available(self, wanted: int) -> int:
         """How many of `wanted` samples there are to be had."""

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from vprim.model.config import Precision
+from vprim.primitives import Primitive
 from vprim.settings import Settings, Share
 from vprim.tasks.rewards import RewardSettings
 
@@ -29,8 +30,11 @@ class TrainSettings(Settings):
 
 class GrpoSettings(TrainSettings):
     group_size: int = Field(8, ge=2)
-    updates_per_rollout: PositiveInt = 1
-    """Steps that share one round of sampling. Only the first of them is exactly on-policy."""
     clip: PositiveFloat = 0.2
     kl_weight: NonNegativeFloat = 0.001
     rewards: RewardSettings = RewardSettings()
+
+
+class DistillationSettings(TrainSettings):
+    teacher_weights: dict[Primitive, PositiveFloat] | None = None
+    """Equation 2's weights, the same for every prompt. Without them, a prompt is taught by its own family's expert."""

@@ -1,7 +1,7 @@
-"""Samples from several data sets in fixed shares. What a step gets depends on its number alone, so resuming is exact."""
+"""Samples from several data sets in fixed shares. A batch depends on its step alone, so resuming is exact."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import accumulate
 from random import Random
@@ -35,14 +35,17 @@ class _Shuffled:
         return Random(f"{self.seed}/{epoch}/{shard}").sample(rows, len(rows))
 
 
-def by_size(datasets: Sequence[Dataset], share: float = 1.0) -> list[tuple[Dataset, float]]:
+Shares = list[tuple[Dataset, float]]
+
+
+def by_size(datasets: Collection[Dataset], share: float = 1.0) -> Shares:
     """Divides `share` so that every sample is as likely as any other."""
     total = sum(map(len, datasets))
     return [(dataset, share * len(dataset) / total) for dataset in datasets if len(dataset)]
 
 
 class Mixture:
-    def __init__(self, shares: Sequence[tuple[Dataset, float]], seed: int) -> None:
+    def __init__(self, shares: Shares, seed: int) -> None:
         self._streams = [_Shuffled(dataset, f"{seed}/{number}") for number, (dataset, _) in enumerate(shares)]
         self._shares = [share for _, share in shares]
 

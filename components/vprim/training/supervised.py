@@ -1,18 +1,16 @@
 """Cross-entropy on stored replies: pretraining, the specialists' SFT and RFT."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from torch import Tensor
 
-from vprim.data.dataset import Dataset
 from vprim.model.bundle import Bundle
 from vprim.model.packing import Packed
 from vprim.model.vlm import VisionLanguageModel
 from vprim.progress import Progress
 from vprim.training.config import TrainSettings
 from vprim.training.loop import Metrics, train
-from vprim.training.mixture import Mixture
+from vprim.training.mixture import Mixture, Shares
 from vprim_kernels.losses import token_log_probs
 
 
@@ -26,7 +24,7 @@ def cross_entropy(model: VisionLanguageModel, packed: Packed) -> tuple[Tensor, M
 
 def train_supervised(
     bundle: Bundle,
-    shares: Sequence[tuple[Dataset, float]],
+    shares: Shares,
     settings: TrainSettings,
     progress: Progress,
     checkpoint: Path | None = None,

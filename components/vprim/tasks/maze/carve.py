@@ -80,7 +80,9 @@ def _cuts(tree: set[Edge], start: int, goal: int, solvable: bool) -> list[Edge]:
     return cuts
 
 
-def carve(rng: Random, lattice: Lattice, algorithm: Algorithm, solvable: bool, pool: Pool) -> tuple[list[Edge], int, int]:
+def carve(
+    rng: Random, lattice: Lattice, algorithm: Algorithm, solvable: bool, pool: Pool
+) -> tuple[list[Edge], int, int]:
     """Passages, start and goal. The two cells are drawn before the walls, and every maze has as many walls."""
     start = rng.randrange(len(lattice.centres))
     goal = rng.choice([c for c in range(len(lattice.centres)) if c != start and edge(start, c) not in lattice.walls])

@@ -40,7 +40,7 @@ def path_to_origin(cell: int, distances: dict[int, int], neighbours: Neighbours)
 
 
 def explore(start: int, goal: int | None, neighbours: Neighbours) -> list[list[int]]:
-    """A depth-first search, as runs of forward moves. Each later run begins at the fork that the search went back to."""
+    """A depth-first search, as runs of forward moves. Each later run begins at the fork it went back to."""
     runs, trail, seen = [[start]], [start], {start}
     while trail and trail[-1] != goal:
         step = next((cell for cell in neighbours[trail[-1]] if cell not in seen), None)

@@ -21,6 +21,7 @@ def _verdict(reply: Reply) -> bool | None:
 class MazeNavigation(Task[MazeOptions]):
     name = "maze"
     Options = MazeOptions
+    primitive = "point"
 
     def _generate(self, identifier: str, rng: Random, index: int) -> Sample:
         solvable = index % 2 == 0
@@ -36,7 +37,7 @@ class MazeNavigation(Task[MazeOptions]):
             task=self.name,
             images=(puzzle.image,),
             prompt=rng.choice(_PROMPTS).format(puzzle.start_name, puzzle.goal_name),
-            primitive="point",
+            primitive=self.primitive,
             think=True,
             thinking=f"Goal{puzzle.points([goal])} Explore{search}{_FOUND if solvable else _EXHAUSTED}",
             response=response,

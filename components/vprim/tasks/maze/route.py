@@ -14,6 +14,7 @@ from vprim.tasks.task import Task
 class Route(Task[MazeOptions]):
     name = "route"
     Options = MazeOptions
+    primitive = "point"
 
     def _generate(self, identifier: str, rng: Random, index: int) -> Sample:
         puzzle = make_puzzle(rng, self.options, index % 2 == 0, self.pool)
@@ -25,7 +26,7 @@ class Route(Task[MazeOptions]):
             task=self.name,
             images=(puzzle.image,),
             prompt=f"Walk from the {marker} to a dead end.",
-            primitive="point",
+            primitive=self.primitive,
             response=puzzle.points(explore(graph.start, None, neighbours_of(graph.passages))[0]),
             truth=graph,
         )

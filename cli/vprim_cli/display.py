@@ -1,0 +1,101 @@
+"""Progress on standard error, results on standard output."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from vprim.platform.runs import Run, StageRecord
+from vprim_pipelines.submit import Outcome
+
+_INTERRUPTED = 130
+_SECONDS_BETWEEN_LINES = 30
+
+
+def _console(stderr: bool = False) -> Console:
+    """Names and messages hold users' text, which is not markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=stderr)
+
+
+class StageBars:
+    """A bar for the running stage and a line for each finished one. In a log file, a line now and then instead."""
+
+    def __init__(self) -> None:
+        self.console = _console(stderr=True)
+        columns = TextColumn("{task.description:<20}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+        self.bars = Progress(
+            *columns, console=self.console, transient=True, auto_refresh=False, disable=not self.console.is_terminal
+        )
+        self._tasks: dict[str, TaskID] = {}
+        self._finished: set[str] = set()
+        self._lines = 0
+
+    def __enter__(self) -> Self:
+        self.bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bars.disable:
+            self.bars.stop()
+
+    def watch(self, run: Run) -> None:
+        for stage in run.stages(skip=self._finished).values():
+            if not self._tasks:
+                self.console.print(f"Run {run.record.id}")
+            if stage.name not in self._tasks:
+                self._tasks[stage.name], self._lines = self.bars.add_task(stage.name, total=None), 0
+            if stage.status == "running":
+                self._advance(stage)
+            else:
+                self._finish(stage)
+
+    def _advance(self, stage: StageRecord) -> None:
+        self.bars.update(self._tasks[stage.name], completed=stage.done, total=stage.total or None, refresh=True)
+        if self.bars.disable and stage.done and stage.seconds // _SECONDS_BETWEEN_LINES > self._lines:
+            self._lines += 1
+            left = self.bars.tasks[-1].time_remaining or 0
+            self.console.print(f"{stage.name:<20} {stage.done / stage.total:.0%}, about {left:.0f} s left")
+
+    def _finish(self, stage: StageRecord) -> None:
+        self._finished.add(stage.name)
+        self.bars.remove_task(self._tasks[stage.name])
+        result = "reused" if stage.cached else f"{stage.status} in {stage.seconds:.0f} s"
+        self.console.print(f"{stage.name:<20} {result}", style=None if stage.status == "succeeded" else "red")
+        for warning in stage.warnings:
+            self.console.print(f"  warning: {warning}", style="yellow")
+
+
+def conclude(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        typer.echo(outcome.model_dump_json())
+    elif outcome.status == "succeeded":
+        _print_results(outcome)
+    if outcome.error:
+        typer.echo(outcome.error, err=True)
+        raise typer.Exit(_INTERRUPTED if outcome.status == "interrupted" else 1)
+
+
+def _print_results(outcome: Outcome) -> None:
+    if outcome.metrics:
+        checkpoint, results = list(outcome.metrics.items())[-1]
+        columns = ("accuracy", "baseline", "f1", "valid_path")
+        table = Table("benchmark", "n", *columns, title=f"After {checkpoint}", box=None)
+        for name, result in results.items():
+            table.add_row(name, str(result["n"]), *(f"{result[key]:.2f}" if key in result else "" for key in columns))
+        _console().print(table)
+    for name, place in (("Run", outcome.run_id), ("Model", outcome.model), ("Report", outcome.report)):
+        if place:
+            typer.echo(f"{name + ':':<8}{place}")
+
+
+def print_runs(runs: Sequence[Run]) -> None:
+    table = Table("run", "status", "what", "recipe", "sources", box=None)
+    table.columns[0].no_wrap = True
+    for run in runs:
+        record = run.record
+        what = f"{', '.join(run.stages())} from {record.based_on}" if record.based_on else record.pipeline
+        table.add_row(record.id, record.status, what, record.recipe, ", ".join(record.sources) or "demo")
+    _console().print(table)

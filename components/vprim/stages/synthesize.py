@@ -1,0 +1,61 @@
+"""`photos` -> verified samples, as `USE/PRIMITIVE/SET`."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, ValidationInfo, field_validator
+
+from vprim.data.dataset import datasets_in
+from vprim.data.sample import Pool
+from vprim.settings import Settings
+from vprim.stages.stage import Job, Metrics, Use
+from vprim.tasks.registry import task_named
+from vprim.tasks.synthesis import Order, synthesize
+
+_POOLS: dict[Use, Pool] = {"pretrain": "train", "general": "train", "cold_start": "train", "rl": "rl", "eval": "eval"}
+
+
+class SetSettings(Settings):
+    task: str
+    options: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
+    """The task's own."""
+    samples: dict[Use, NonNegativeInt]
+    """How many for each use. A set of photos has one benchmark for each source, of at most `eval` questions."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _as_the_tasks_options(cls, options: Any, known: ValidationInfo) -> Any:
+        return task_named(known.data["task"]).Options.model_validate(options) if "task" in known.data else {}
+
+
+class SynthesizeSettings(Settings):
+    sets: dict[Annotated[str, Field(pattern=r"^[a-z0-9-]+$")], SetSettings] = Field(min_length=1)
+    seed: int = 0
+    workers: PositiveInt | None = None
+    """Processes; one for each core if not set."""
+
+
+def _orders(job: Job[SynthesizeSettings], name: str, use: Use) -> list[Order]:
+    wanted, pool = job.settings.sets[name], _POOLS[use]
+    task = task_named(wanted.task)(wanted.options)
+    sources = datasets_in(job.inputs["photos"] / pool) if task.needs_photos else {}
+    photos = {name: tuple(source.folder for source in sources.values())}
+    if use == "eval" and task.needs_photos:
+        photos = {f"{name}.{source}": (dataset.folder,) for source, dataset in sources.items()}
+    folder, count = job.out / use / (task.primitive or "none"), wanted.samples[use]
+    return [
+        Order(folder / part, wanted.task, wanted.options, pool, f"{job.settings.seed}/{part}/{use}", count, folders)
+        for part, folders in photos.items()
+    ]
+
+
+def run(job: Job[SynthesizeSettings]) -> Metrics:
+    wanted = [(name, use) for name, settings in job.settings.sets.items() for use in settings.samples]
+    orders = [order for name, use in wanted for order in _orders(job, name, use) if order.count]
+    made = synthesize(orders, job.progress, job.settings.workers)
+    metrics: Metrics = {}
+    for order in orders:
+        use, _, name = order.folder.relative_to(job.out).parts
+        metrics[f"{use}/{name}"] = len(made.get(order, ()))
+        if order not in made:
+            job.progress.warn(f"{name} has no {use} samples: no photo in the {order.pool} pool passes its filters.")
+    return metrics

@@ -1,0 +1,89 @@
+"""Running a pipeline on this machine, and leaving no process behind."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from vprim.platform import environment
+from vprim.platform.runs import Run, Status
+
+PIPELINE_LOG = "pipeline"
+_POLL_SECONDS = 0.25
+_GRACE_SECONDS = 3
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    requested = threading.Event()
+    # Only the main thread can have handlers, and a signal that is ignored (as under nohup) stays so.
+    numbers = (
+        (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    )
+    before = {
+        number: signal.signal(number, lambda *_: requested.set())
+        for number in numbers
+        if signal.getsignal(number) is not signal.SIG_IGN
+    }
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _end_group(driver: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(driver.pid, signal.SIGTERM)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while time.monotonic() < deadline:
+            driver.poll()
+            os.killpg(driver.pid, 0)
+            time.sleep(0.02)
+        os.killpg(driver.pid, signal.SIGKILL)
+    driver.wait()
+
+
+def _close_records(run: Run, status: Status) -> None:
+    for stage in run.stages().values():
+        if stage.status == "running":
+            error = "Its process was killed, perhaps for want of memory." if status == "failed" else None
+            run.save_stage(stage.model_copy(update={"status": status, "error": error}))
+    run.finish(status)
+
+
+def supervise(run: Run, arguments: Mapping[str, str], watch: Callable[[Run], None]) -> None:
+    """Returns when the run has ended, with its status recorded. Calls `watch` a few times a second."""
+    environment.apply_defaults()
+    lifeline, held = os.pipe()
+    command = [sys.executable, "-m", "vprim_pipelines.driver", str(lifeline)]
+    with (
+        _stop_requests() as stop,
+        tempfile.TemporaryDirectory() as scratch,
+        run.log_path(PIPELINE_LOG).open("a") as log,
+    ):
+        driver = subprocess.Popen(
+            [*command, json.dumps({"run_id": run.record.id, **arguments})],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=os.environ | {"TMPDIR": scratch, "VPRIM_HOME": str(run.store.root), "PYTHONSAFEPATH": "1"},
+            pass_fds=[lifeline],
+            start_new_session=True,
+        )
+        try:
+            while driver.poll() is None and not stop.wait(_POLL_SECONDS):
+                watch(run)
+        finally:
+            code = driver.poll()
+            _end_group(driver)
+            os.close(lifeline)
+            os.close(held)
+            _close_records(run, "interrupted" if code is None else "failed" if code else "succeeded")
+    watch(run)

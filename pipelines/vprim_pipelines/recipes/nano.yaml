@@ -1,0 +1,70 @@
+# The paper's pipeline on a laptop: its architecture at 1.5 M parameters, from scratch.
+
+synthesize:
+  sets:
+    scene-boxes:
+      task: grounding
+      samples: {pretrain: 70000, general: 2000, eval: 200}
+    photo-points:
+      task: grounding
+      options: &photos
+        primitive: point
+        pictures: photos
+        photo_side: 210
+        max_objects: 10
+        augment: {quarter_turns: true}
+      samples: {pretrain: 40000, general: 8000, eval: 400}
+    photo-boxes:
+      task: grounding
+      options: {<<: *photos, primitive: box}
+      samples: {pretrain: 6000, general: 1000, eval: 400}
+    route:
+      task: route
+      samples: {pretrain: 40000}
+    general:
+      task: general
+      samples: {pretrain: 4000, general: 1000, eval: 200}
+    counting:
+      task: counting
+      samples: {cold_start: 16000, rl: 600, eval: 500}
+    photo-counting:
+      task: counting
+      options: {<<: *photos, min_object_side: 0.03}
+      samples: {cold_start: 3000, rl: 100, eval: 400}
+    maze:
+      task: maze
+      samples: {cold_start: 20000, rl: 600, eval: 500}
+
+training:
+  newton_schulz_steps: 5
+
+pretrain:
+  steps: 5000
+  learning_rate: 0.003
+  model:
+    decoder: {sinkhorn_rounds: 3}
+
+sft:
+  steps: 600
+  learning_rate: 0.002
+  general_share: 0.2
+
+select:
+  rollouts: 4
+
+grpo:
+  steps: 40
+  batch_size: 12
+  learning_rate: 0.0001
+
+rft-data:
+  rollouts: 4
+
+rft:
+  steps: 1200
+  cold_start_share: 0.9
+
+opd:
+  steps: 50
+  batch_size: 64
+  learning_rate: 0.0002
