@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from vprim.errors import VprimError
+from vprim.settings import explain, require_known
 from vprim.stages.catalog import SECTIONS
 
 Tree = dict[str, Any]
@@ -20,21 +20,21 @@ MAX_BYTES = 2**20
 MAX_SETTINGS = 100_000
 
 _SHARED = {
+    "training": ("pretrain", "sft-box", "sft-point", "grpo-box", "grpo-point", "rft", "opd"),
     "sft": ("sft-box", "sft-point", "rft"),
     "select": ("select-box", "select-point"),
     "grpo": ("grpo-box", "grpo-point"),
     "rewards": ("grpo-box.rewards", "grpo-point.rewards", "rft-data.rewards"),
-    "training": ("pretrain", "sft-box", "sft-point", "grpo-box", "grpo-point", "rft", "opd"),
 }
-"""Shorthand for several sections at once."""
+"""Shorthand for several sections at once, the widest first."""
 
 
 def _merge(base: Any, changes: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
     merged = base | {name: _merge(base.get(name), value) for name, value in changes.items()}
-    # Null takes a setting back to its default, or a set out of the recipe.
-    return {name: value for name, value in merged.items() if value is not None}
+    # Null takes out what an earlier layer set: a setting then has its default. Any other null is left to be checked.
+    return {name: value for name, value in merged.items() if value is not None or name not in base}
 
 
 def _nest(path: str, value: Any) -> Tree:
@@ -43,11 +43,10 @@ def _nest(path: str, value: Any) -> Tree:
 
 def _apply(settings: Tree, layer: Tree) -> Tree:
     """Within a layer, the narrower section wins. Between layers, the later one does."""
-    for name in layer:
-        if name not in SECTIONS and name not in _SHARED:
-            raise VprimError(f"A recipe has no section {name!r}.{_suggest(name, [*SECTIONS, *_SHARED])}")
-    for name in ("training", "sft", "select", "grpo", "rewards"):
-        for target in _SHARED[name] if name in layer else ():
+    require_known(layer, [*SECTIONS, *_SHARED], "The recipe", "section")
+    layer = {name: section for name, section in layer.items() if section is not None}
+    for name, targets in _SHARED.items():
+        for target in targets if name in layer else ():
             settings = _merge(settings, _nest(target, layer[name]))
     return _merge(settings, {name: value for name, value in layer.items() if name in SECTIONS})
 
@@ -83,25 +82,6 @@ def _read(recipe: str, folder: Path, extended_by: tuple[Path, ...] = ()) -> Tree
     return _apply(_read(str(parent), path.parent, (*extended_by, path)) if parent else {}, layer)
 
 
-def _suggest(name: object, known: Sequence[str]) -> str:
-    close = get_close_matches(str(name).lower(), known, n=1)
-    return f" Did you mean {close[0]!r}?" if close else f" It has: {', '.join(known) or 'none'}."
-
-
-def _explain(section: str, settings: Any, error: ValidationError) -> str:
-    problem = error.errors()[0]
-    where = [section, *map(str, problem["loc"])]
-    if problem["type"] != "extra_forbidden":
-        return f"{'.'.join(where)}: {problem['msg'].removeprefix('Value error, ')}."
-    # The names that would do are those of the same settings, read leniently.
-    try:
-        known = SECTIONS[section].model_validate(settings, extra="ignore").model_dump()
-        hint = _suggest(where[-1], list(reduce(lambda tree, name: tree[name], problem["loc"][:-1], known)))
-    except ValidationError:
-        hint = ""
-    return f"{'.'.join(where[:-1])} has no setting {where[-1]!r}.{hint}"
-
-
 def override(settings: Tree, assignments: Sequence[str]) -> Tree:
     """Applies `section.name=value` assignments, checks everything, and fills in the defaults."""
     for assignment in assignments:
@@ -114,7 +94,7 @@ def override(settings: Tree, assignments: Sequence[str]) -> Tree:
         try:
             resolved[section] = json.loads(model.model_validate(settings.get(section, {})).model_dump_json())
         except ValidationError as error:
-            raise VprimError(_explain(section, settings.get(section, {}), error)) from error
+            raise VprimError(explain(error, section)) from error
     return resolved
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from tiny import mixed_samples, samples_of, shake, tiny_bundle
 
+from tiny import mixed_samples, samples_of, shake, tiny_bundle
 from vprim.data import images
 from vprim.data.sample import Sample
 from vprim.errors import VprimError

@@ -1,9 +1,9 @@
 """The decoder against transformers' DeepSeek-V4, with the same weights."""
 
 import torch
-from tiny import shake, tiny_bundle
 from transformers import DeepseekV4Config, DeepseekV4ForCausalLM
 
+from tiny import shake, tiny_bundle
 from vprim.model.chat import TokenSequence
 
 KINDS = {"window": "sliding_attention", "csa": "compressed_sparse_attention", "hca": "heavily_compressed_attention"}

@@ -27,7 +27,7 @@ from vprim.stages import (
 )
 from vprim.stages.buckets import BucketSettings
 from vprim.stages.stage import CHECKPOINTS, Job, Metrics
-from vprim.training.config import GrpoSettings
+from vprim.training.on_policy_config import GrpoSettings
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from vprim.data.dataset import Dataset
 from vprim.stages.stage import Job, Metrics
 from vprim.stages.training import CHECKPOINT, save_trained
-from vprim.training.config import GrpoSettings
 from vprim.training.mixture import Mixture, by_size
+from vprim.training.on_policy_config import GrpoSettings
 
 
 def run(job: Job[GrpoSettings]) -> Metrics:

@@ -7,8 +7,8 @@ from pydantic import Field
 from vprim.primitives import Primitive
 from vprim.stages.stage import Job, Metrics
 from vprim.stages.training import CHECKPOINT, required_data, save_trained, with_general_data
-from vprim.training.config import DistillationSettings
 from vprim.training.mixture import Mixture, by_size
+from vprim.training.on_policy_config import DistillationSettings
 
 
 class OpdSettings(DistillationSettings):

@@ -1,13 +1,11 @@
-"""Settings of the training loop and its objectives. Loads without torch."""
+"""Settings of the training loop. Loads without torch."""
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from vprim.model.config import Precision
-from vprim.primitives import Primitive
 from vprim.settings import Settings, Share
-from vprim.tasks.rewards import RewardSettings
 
 
 class TrainSettings(Settings):
@@ -26,15 +24,3 @@ class TrainSettings(Settings):
     max_gradient_norm: PositiveFloat = 1.0
     precision: Precision = "auto"
     seed: int = 0
-
-
-class GrpoSettings(TrainSettings):
-    group_size: int = Field(8, ge=2)
-    clip: PositiveFloat = 0.2
-    kl_weight: NonNegativeFloat = 0.001
-    rewards: RewardSettings = RewardSettings()
-
-
-class DistillationSettings(TrainSettings):
-    teacher_weights: dict[Primitive, PositiveFloat] | None = None
-    """Equation 2's weights, the same for every prompt. Without them, a prompt is taught by its own family's expert."""

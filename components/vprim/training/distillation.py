@@ -13,9 +13,9 @@ from vprim.model.packing import Packed
 from vprim.model.vlm import VisionLanguageModel
 from vprim.primitives import Primitive
 from vprim.rollout.sampler import Sampler
-from vprim.training.config import DistillationSettings
 from vprim.training.loop import Metrics
 from vprim.training.mixture import Mixture
+from vprim.training.on_policy_config import DistillationSettings
 from vprim_kernels.losses import reverse_kl
 
 

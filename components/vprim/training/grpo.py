@@ -13,9 +13,9 @@ from vprim.model.packing import Packed
 from vprim.model.vlm import VisionLanguageModel
 from vprim.rollout.sampler import Sampler
 from vprim.rollout.scored import ScoredGroup, roll_out
-from vprim.training.config import GrpoSettings
 from vprim.training.loop import Metrics
 from vprim.training.mixture import Mixture
+from vprim.training.on_policy_config import GrpoSettings
 from vprim.training.supervised import reply_log_probs
 
 

@@ -1,0 +1,81 @@
+import shutil
+
+import pytest
+
+from vprim.errors import VprimError
+from vprim.platform.code import digest_code, source_files
+from vprim.platform.runs import Run
+from vprim.platform.store import describe
+from vprim.stages.catalog import STAGES
+from vprim.stages.runner import execute
+from vprim_pipelines.recipe import load_recipe
+
+
+def new_run(*assignments, sources=None):
+    return Run.create("full", "smoke", load_recipe("smoke", ["crawl.demo_pictures=10", *assignments]), sources or {})
+
+
+def test_a_folder_is_named_by_its_content_and_not_its_place(tmp_path):
+    (tmp_path / "a" / "inner").mkdir(parents=True)
+    (tmp_path / "a" / "inner" / "x").write_text("one")
+    (tmp_path / "a" / "loop").symlink_to(tmp_path / "a")
+    shutil.copytree(tmp_path / "a", tmp_path / "b", symlinks=True)
+    assert describe(tmp_path / "a") == describe(tmp_path / "b")
+    (tmp_path / "b" / "inner" / "x").write_text("two")
+    assert describe(tmp_path / "a").digest != describe(tmp_path / "b").digest
+
+
+def test_a_stage_is_reused_until_its_settings_change_or_its_output_is_damaged():
+    first = execute(new_run(), "crawl", {})
+    again = execute(new_run("grpo.steps=9"), "crawl", {})
+    assert (first.cached, again.cached) == (False, True)
+    assert (again.output, again.metrics) == (first.output, first.metrics)
+    assert not execute(new_run(), "crawl", {}, force=True).cached
+    assert execute(new_run("crawl.seed=1"), "crawl", {}).output != first.output
+
+    run = new_run()
+    next(run.output(first).rglob("*.parquet")).unlink()
+    with pytest.raises(VprimError, match="no longer in the store"):
+        execute(run, "review", {"crawled": first.output})
+    repaired = execute(run, "crawl", {})
+    assert not repaired.cached
+    assert describe(run.output(repaired)) == first.output
+
+
+def test_a_failure_is_recorded_and_leaves_nothing_to_reuse(tmp_path):
+    (tmp_path / "empty").mkdir()
+    for _ in range(2):
+        run = new_run(sources={"empty": tmp_path / "empty"})
+        with pytest.raises(VprimError) as raised:
+            execute(run, "crawl", {})
+        record = run.stages()["crawl"]
+        assert (record.status, record.error, record.output) == ("failed", str(raised.value), None)
+        assert "Traceback" in run.log_path("crawl").read_text()
+
+
+def test_a_stage_depends_on_the_code_that_it_uses_and_no_other():
+    def sources(stage):
+        return source_files([STAGES[stage].run.__module__], {"vprim", "vprim_kernels"}).keys()
+
+    assert {"vprim.training.muon.py", "vprim_kernels.attention.py"} <= sources("pretrain")
+    assert {"vprim.training.grpo.py", "vprim.tasks.rewards.py"} <= sources("grpo-box") - sources("sft-box")
+    for stage in STAGES:
+        assert ("vprim.evaluation.report.html.j2" in sources(stage)) == (stage == "report")
+
+
+def test_the_code_digest_follows_relative_and_lazy_imports(tmp_path, monkeypatch):
+    (tmp_path / "kit").mkdir()
+    for name, text in {
+        "__init__": "",
+        "a": "def f():\n    from . import b",
+        "b": "from .c import X",
+        "c": "",
+        "d": "",
+    }.items():
+        (tmp_path / "kit" / f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    before = digest_code(["kit.a"], ["kit"])
+    (tmp_path / "kit" / "d.py").write_text("X = 1")
+    assert digest_code(["kit.a"], ["kit"]) == before
+    (tmp_path / "kit" / "c.py").write_text("X = 1")
+    assert digest_code(["kit.a"], ["kit"]) != before
