@@ -24,10 +24,16 @@ DECODER = {
     "sinkhorn_rounds": 4,
 }
 
+SMALL = {
+    "maze": {"style": "plain", "wording": "terse"},
+    "route": {"style": "plain"},
+    "counting": {"pictures": "scenes", "wording": "terse"},
+}
+
 
 def make_task(name, pool="train", photos=(), **options):
     task = task_named(name)
-    return task(task.Options.model_validate(options), pool, photos)
+    return task(task.Options.model_validate(SMALL.get(name, {}) | options), pool, photos)
 
 
 def samples_of(name, count, seed=0, **options):

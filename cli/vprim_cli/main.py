@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from vprim.errors import VprimError
+from vprim_cli.data import AsJson, commands
 
 app = typer.Typer(
     help="Train vision-language models that point while they reason.",
@@ -18,12 +19,12 @@ pipeline = typer.Typer(help="Run or compile a pipeline.", no_args_is_help=True)
 runs = typer.Typer(help="Look at past runs.", no_args_is_help=True)
 app.add_typer(pipeline, name="pipeline")
 app.add_typer(runs, name="runs")
+app.add_typer(commands)
 
 Name = Annotated[str, typer.Argument(help="The pipeline: full.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="A.B=VALUE", help="Change a setting, such as grpo.steps=50.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 
 
 @pipeline.command()

@@ -56,8 +56,12 @@ def area(box: Sequence[float]) -> float:
     return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
 
 
+def overlap(a: Sequence[float], b: Sequence[float]) -> float:
+    return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
+
+
 def iou(a: Sequence[float], b: Sequence[float]) -> float:
-    shared = area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
+    shared = overlap(a, b)
     return shared / (area(a) + area(b) - shared) if shared else 0.0
 
 
@@ -79,6 +83,13 @@ def format_boxes(label: str, boxes: Iterable[Box]) -> str:
 
 def format_points(points: Iterable[Point]) -> str:
     return f"<|point|>{_format_rows(points)}<|/point|>"
+
+
+def format_objects(primitive: Primitive, label: str, boxes: Iterable[Box]) -> str:
+    """Left to right, as boxes or as their centres."""
+    if primitive == "box":
+        return format_boxes(label, sorted(boxes))
+    return format_points(sorted(box.centre for box in boxes))
 
 
 def format_answer(answer: str) -> str:
@@ -106,6 +117,11 @@ class Passage:
     """Markers left open, closed twice or holding anything but coordinates."""
 
     @property
+    def prose(self) -> str:
+        """The text without its coordinates and markers."""
+        return _MARKER.sub(" ", _COORDINATES.sub(" ", self.text))
+
+    @property
     def boxes(self) -> list[Box]:
         return [box for group in self.box_groups for box in group.boxes]
 
@@ -131,20 +147,25 @@ class Reply:
 
 # DeepSeek's tokenizer spells the bars in markers as U+FF5C.
 _MARKER = re.compile(r"<[|\uff5c](/?)(ref|box|point)[|\uff5c]>")
-_ANSWER = re.compile(r"\\boxed\{([^{}]*)\}")
-_COORDINATE = re.compile(r"[0-9]{1,3}")
+_COORDINATES = re.compile(r"<[|\uff5c](?:box|point)[|\uff5c]>[^<]*+")
+_ANSWER = re.compile(r"\\boxed\{(?:\\text\{([^{}]*+)\}|([^{}]*+))\}")
+_NUMBER = re.compile(r"[0-9]+")
 
 
-def _parse_rows(payload: str, width: int) -> list[list[int]] | None:
-    """Reads `[[1,2],[3,4]]`, `[]`, and the bare `1,2` that the paper's figures show."""
-    compact = ",".join(part.strip() for part in payload.split(",")).replace("[ ", "[").replace(" ]", "]")
-    if compact == "[]":
-        return []
-    nested = compact.startswith("[[") and compact.endswith("]]")
-    rows = [row.split(",") for row in (compact[2:-2].split("],[") if nested else [compact])]
-    if all(len(row) == width and all(map(_COORDINATE.fullmatch, row)) for row in rows):
-        return [[int(value) for value in row] for row in rows]
-    return None
+def _rows_pattern(width: int) -> re.Pattern[str]:
+    """`[[1,2],[3,4]]`, `[]`, `[1,2]`, and the bare `1,2` that the paper's figures show. Nothing in it backtracks."""
+    bare = ",".join([r"\s*+[0-9]{1,3}+\s*+"] * width)
+    row = rf"\s*+\[{bare}\]\s*+"
+    return re.compile(rf"\s*+\[(?:{row}(?:,{row})*+|\s*+)\]\s*+|{row}|{bare}")
+
+
+_ROWS = {width: _rows_pattern(width) for width in (2, 4)}
+
+
+def _parse_rows(payload: str, width: int) -> list[tuple[int, ...]] | None:
+    if not _ROWS[width].fullmatch(payload):
+        return None
+    return list(zip(*[map(int, _NUMBER.findall(payload))] * width, strict=True))
 
 
 def parse_passage(text: str) -> Passage:
@@ -169,7 +190,7 @@ def parse_passage(text: str) -> Passage:
             if rows is None:
                 malformed += 1
             else:
-                point_groups.append(tuple(Point(*row) for row in rows))
+                point_groups.append(tuple(map(Point._make, rows)))
         else:
             rows = _parse_rows(text[opened.end() : marker.start()], 4)
             if rows is None or label is None or any(x1 > x2 or y1 > y2 for x1, y1, x2, y2 in rows):
@@ -189,5 +210,5 @@ def parse_reply(text: str) -> Reply:
     if text.startswith(THINK_OPEN):
         thinking, closed, response = text.removeprefix(THINK_OPEN).partition(THINK_CLOSE)
     thought = bool(closed) and text.count(THINK_OPEN) == text.count(THINK_CLOSE) == 1
-    answers = tuple(answer.strip() for answer in _ANSWER.findall(response))
+    answers = tuple((wrapped or bare).strip() for wrapped, bare in _ANSWER.findall(response))
     return Reply(parse_passage(thinking), parse_passage(response), thought, answers)

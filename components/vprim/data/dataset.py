@@ -1,17 +1,19 @@
 """Data sets on disk: Parquet shards beside a manifest. Hugging Face `datasets` opens them as they are."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from vprim.data.sample import Record, Sample, Truth
+from vprim.data.sample import Provenance, Record, Sample, Truth
 from vprim.data.versioned import Versioned
+from vprim.errors import VprimError
 
 SHARD_ROWS = 2048
 SHARD_BYTES = 128 * 2**20
@@ -31,7 +33,7 @@ _SCHEMA = pa.schema(
         ("answer", _TEXT),
         ("truth", _TEXT),
         ("difficulty", _TEXT),
-        ("provenance", pa.struct([(name, _TEXT) for name in ("source", "item", "split", "license")])),
+        ("provenance", pa.struct([(name, _TEXT) for name in Provenance.model_fields])),
     ],
     metadata={"huggingface": json.dumps({"info": {"features": {"images": [{"_type": "Image"}]}}})},
 )
@@ -56,17 +58,24 @@ def _to_row(sample: Sample) -> dict[str, Any]:
 
 
 def _from_row(row: dict[str, Any]) -> Sample:
-    row["images"] = [image["bytes"] for image in row["images"]]
+    row["images"] = [image["bytes"] for image in row.get("images", ())]
     row["truth"] = row["truth"] and _TRUTH.validate_json(row["truth"])
     return Sample.model_validate(row)
+
+
+def shard_file(number: int) -> str:
+    return f"part-{number:05d}.parquet"
 
 
 def write_shard(folder: Path, number: int, samples: Iterable[Sample]) -> Shard:
     """Shards may be written by different processes; `write_manifest` then makes them a data set."""
     table = pa.Table.from_pylist([_to_row(sample) for sample in samples], schema=_SCHEMA)
-    shard = Shard(file=f"part-{number:05d}.parquet", rows=table.num_rows)
+    shard = Shard(file=shard_file(number), rows=table.num_rows)
     folder.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table, folder / shard.file, use_dictionary=False, write_statistics=False)
+    # A shard that exists is whole, so interrupted work can go on from it.
+    partial = folder / f".{shard.file}.{uuid4().hex}"
+    pq.write_table(table, partial, use_dictionary=False, write_statistics=False)
+    partial.replace(folder / shard.file)
     return shard
 
 
@@ -106,9 +115,20 @@ class Dataset:
         for number in range(len(self.shards)):
             yield from self.read_shard(number)
 
-    def read_shard(self, number: int) -> list[Sample]:
+    def read_shard(self, number: int, images: bool = True) -> list[Sample]:
         with pq.ParquetFile(self.folder / self.shards[number].file) as file:
-            return [_from_row(row) for row in file.read().to_pylist()]
+            columns = [name for name in _SCHEMA.names if images or name != "images"]
+            return [_from_row(row) for row in file.read(columns).to_pylist()]
+
+    def without_images(self) -> Iterator[Sample]:
+        for number in range(len(self.shards)):
+            yield from self.read_shard(number, images=False)
+
+
+def require_unused(folder: Path, unless: Callable[[Path], bool] = lambda _: False) -> None:
+    """`unless` names the entries that do not count."""
+    if folder.exists() and (not folder.is_dir() or not all(map(unless, folder.iterdir()))):
+        raise VprimError(f"{folder} already holds something else, which is left as it is. Choose a new folder.")
 
 
 def datasets_in(folder: Path) -> dict[str, Dataset]:

@@ -1,5 +1,6 @@
 """Pictures as upright RGB arrays, to and from the encoded files that samples hold."""
 
+from base64 import b64encode
 from typing import Literal, cast
 
 import cv2
@@ -25,6 +26,10 @@ def decode(encoded: bytes) -> Pixels:
 
 def encode(pixels: Pixels, kind: Literal["png", "jpg"] = "png") -> bytes:
     return cv2.imencode(f".{kind}", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"
 
 
 def resize(pixels: Pixels, width: int, height: int) -> Pixels:

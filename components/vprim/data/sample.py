@@ -1,5 +1,6 @@
 """The one record that every stage reads and writes."""
 
+import zlib
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,6 +9,12 @@ from vprim.primitives import Box, PixelBox, Point, Primitive, format_reply
 
 Pool = Literal["train", "rl", "eval"]
 """Pools share no picture and no wall layout. Pretraining and cold-start samples both come from `train`."""
+_POOLS: tuple[Pool, ...] = ("eval", "rl", *("train",) * 6)
+
+
+def pool_of(key: str, split: str | None = None) -> Pool:
+    """The pool of a picture or a wall layout. What its source holds out stays held out."""
+    return "eval" if split in ("val", "test") else _POOLS[zlib.crc32(key.encode()) % len(_POOLS)]
 
 
 class Record(BaseModel):
@@ -39,6 +46,8 @@ class Targets(Record):
     kind: Literal["targets"] = "targets"
     label: str
     boxes: tuple[Box, ...]
+    others: tuple[Box, ...] = ()
+    """What a scan also looks at and does not count: hard negatives, and the object that a relation refers to."""
 
 
 class MazeGraph(Record):
@@ -49,9 +58,32 @@ class MazeGraph(Record):
     passages: tuple[tuple[int, int], ...]
     start: int
     goal: int
+    aspect: float = 1.0
+    """The picture's width over its height."""
 
 
-Truth = Annotated[Labels | Targets | MazeGraph, Field(discriminator="kind")]
+class Line(Record):
+    """The line to trace, from the centre of its start marker to the centre of its end marker."""
+
+    kind: Literal["line"] = "line"
+    waypoints: tuple[Point, ...]
+    ends: dict[str, Point]
+    """Every end marker in the picture, by its label."""
+
+
+class Evidence(Record):
+    """What the answer to a question about a scene rests on."""
+
+    kind: Literal["evidence"] = "evidence"
+    boxes: tuple[Box, ...]
+    """The objects that the reference reasoning points at."""
+    scene: tuple[Box, ...]
+    """Every labelled object."""
+    choices: tuple[str, ...] = ()
+    """The options A, B, ... of a multiple-choice question."""
+
+
+Truth = Annotated[Labels | Targets | MazeGraph | Line | Evidence, Field(discriminator="kind")]
 
 
 class Provenance(Record):
@@ -61,6 +93,8 @@ class Provenance(Record):
     split: Literal["train", "val", "test"] | None = None
     """As the source declares it."""
     license: str | None = None
+    writer: str | None = None
+    """The model that wrote the question and the reply, if templates did not."""
 
 
 class Sample(Record):

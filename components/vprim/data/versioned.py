@@ -1,9 +1,9 @@
 """JSON files that must keep opening in later releases."""
 
 import json
-import os
 from pathlib import Path
 from typing import ClassVar, Self
+from uuid import uuid4
 
 from vprim.data.sample import Record
 from vprim.errors import VprimError
@@ -19,7 +19,7 @@ class Versioned(Record):
     def save(self, folder: Path, name: str | None = None) -> Self:
         """Readers see the old file or the new one, never a part."""
         folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / f".{name or self.FILE}.{os.getpid()}"
+        partial = folder / f".{name or self.FILE}.{uuid4().hex}"
         partial.write_bytes(self.model_dump_json(indent=1).encode())
         partial.replace(folder / (name or self.FILE))
         return self

@@ -1,33 +1,33 @@
-"""Held-out pictures with a model's own primitives, ready to be drawn."""
+"""Samples with a reply's primitives drawn, for the cards in examples.html.j2."""
 
-from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from vprim.data import images
-from vprim.data.sample import Sample, Targets
+from vprim.data.sample import Sample
+from vprim.evaluation.overlay import draw_overlay
 from vprim.evaluation.scores import Answered
-from vprim.primitives import Box, Point, Reply, parse_reply
+from vprim.primitives import Reply, parse_reply
 
-_LONGEST_SIDE = 420
+_LONGEST_SIDE = 460
 
 
 @dataclass(frozen=True)
 class Example:
     sample: Sample
-    answered: Answered
+    answered: Answered | None
+    """None where the reply is the sample's own."""
     reply: Reply
     picture: str | None
-    true_boxes: Sequence[Box]
-    boxes: Sequence[Box]
-    points: Sequence[Point]
-    search: Sequence[Sequence[Point]]
-    paths: Sequence[Sequence[Point]]
 
 
-def data_url(jpeg: bytes) -> str:
-    return f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"
+def templates() -> Environment:
+    loader = FileSystemLoader(Path(__file__).parent)
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
 def choose(replies: Sequence[Answered], count: int) -> list[Answered]:
@@ -36,17 +36,11 @@ def choose(replies: Sequence[Answered], count: int) -> list[Answered]:
     return [reply for pair in zip_longest(right, wrong) for reply in pair if reply][:count]
 
 
-def example_of(sample: Sample, answered: Answered) -> Example:
-    reply, picture = parse_reply(answered.text), None
+def example_of(sample: Sample, answered: Answered | None, longest_side: int = _LONGEST_SIDE) -> Example:
+    reply, picture = parse_reply(answered.text if answered else sample.reply), None
     if sample.images:
-        picture = data_url(images.encode(images.shrink(images.decode(sample.images[0]), _LONGEST_SIDE), "jpg"))
-    boxes, points = reply.thinking.boxes + reply.response.boxes, reply.thinking.points + reply.response.points
-    if isinstance(sample.truth, Targets):
-        return Example(sample, answered, reply, picture, sample.truth.boxes, boxes, points, (), ())
-    # Where there are no objects to find, points in a row are a walk.
-    return Example(
-        sample, answered, reply, picture, (), boxes, points, reply.thinking.point_groups, reply.response.point_groups
-    )
+        picture = images.data_url(images.encode(draw_overlay(sample, reply, longest_side), "jpg"))
+    return Example(sample, answered, reply, picture)
 
 
 def examples_of(samples: Iterable[Sample], replies: Sequence[Answered], count: int) -> list[Example]:

@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
-
 from vprim.curation.balance import BalanceReport
 from vprim.curation.crawl import CrawlReport
 from vprim.curation.review import ReviewReport
 from vprim.data.curve import Curve
 from vprim.data.dataset import Dataset
+from vprim.data.images import data_url
 from vprim.evaluation import charts
-from vprim.evaluation.examples import data_url, examples_of
+from vprim.evaluation.examples import examples_of, templates
 from vprim.evaluation.scores import Replies, Scores
-
-_TEMPLATE = Path(__file__).with_suffix(".html.j2")
 
 
 def render_report(
@@ -33,18 +30,21 @@ def render_report(
     order = sorted(samples, key=lambda name: (not samples[name][0].sample.think, "." in name, name))
     reviews = ReviewReport.load(reviewed).sources
     curves = {name: Curve.load(folder) for name, folder in evaluations.items() if (folder / Curve.FILE).exists()}
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
-        final=final,
-        scores={name: Scores.load(folder) for name, folder in evaluations.items()},
-        examples={name: samples[name] for name in order},
-        charts=[charts.chart_of(name, curve.points) for name, curve in curves.items()],
-        chart_size=(charts.WIDTH, charts.HEIGHT),
-        crawl=CrawlReport.load(crawled),
-        reviews=reviews,
-        review_pictures={
-            name: [data_url((reviewed / path).read_bytes()) for path in review.pictures]
-            for name, review in reviews.items()
-        },
-        balance=BalanceReport.load(balanced).sources,
+    return (
+        templates()
+        .get_template("report.html.j2")
+        .render(
+            final=final,
+            scores={name: Scores.load(folder) for name, folder in evaluations.items()},
+            examples={name: samples[name] for name in order},
+            charts=[charts.chart_of(name, curve.points) for name, curve in curves.items()],
+            chart_size=(charts.WIDTH, charts.HEIGHT),
+            crawl=CrawlReport.load(crawled),
+            reviews=reviews,
+            review_pictures={
+                name: [data_url((reviewed / path).read_bytes()) for path in review.pictures]
+                for name, review in reviews.items()
+            },
+            balance=BalanceReport.load(balanced).sources,
+        )
     )

@@ -8,7 +8,7 @@ from typing import Literal
 from vprim.data.sample import Sample
 from vprim.model.chat import Chat
 from vprim.rollout.sampler import Rollout, Sampler
-from vprim.tasks.registry import score
+from vprim.tasks.registry import score_all
 from vprim.tasks.rewards import RewardSettings, Score
 
 Level = Literal["easy", "normal", "hard"]
@@ -40,7 +40,9 @@ def roll_out(
     while batch := list(islice(remaining, _PROMPTS_AT_ONCE)):
         groups = sampler.sample([chat.prompt(sample) for sample in batch], group_size, temperature, seed)
         seed += 1
-        for sample, rollouts in zip(batch, groups, strict=True):
-            # A reply that was cut off is unfinished, whatever it had said by then.
-            texts = ["" if rollout.truncated else rollout.text for rollout in rollouts]
-            yield ScoredGroup(sample, rollouts, [score(sample, text, rewards) for text in texts])
+        pairs = list(zip(batch, groups, strict=True))
+        # A reply that was cut off is unfinished, whatever it had said by then.
+        replies = [(sample, "" if one.truncated else one.text) for sample, rollouts in pairs for one in rollouts]
+        scores = iter(score_all(replies, rewards))
+        for sample, rollouts in pairs:
+            yield ScoredGroup(sample, rollouts, list(islice(scores, len(rollouts))))

@@ -1,5 +1,6 @@
 """`photos` -> verified samples, as `USE/PRIMITIVE/SET`."""
 
+import shutil
 from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, ValidationInfo, field_validator
@@ -9,9 +10,11 @@ from vprim.data.sample import Pool
 from vprim.settings import Settings
 from vprim.stages.stage import Job, Metrics, Use
 from vprim.tasks.registry import task_named
-from vprim.tasks.synthesis import Order, synthesize
+from vprim.tasks.synthesis import Order, rejected_in, synthesize
 
 _POOLS: dict[Use, Pool] = {"pretrain": "train", "general": "train", "cold_start": "train", "rl": "rl", "eval": "eval"}
+_MADE = "sets"
+"""Sets are made in the scratch folder, so that the next try keeps the finished shards."""
 
 
 class SetSettings(Settings):
@@ -41,7 +44,7 @@ def _orders(job: Job[SynthesizeSettings], name: str, use: Use) -> list[Order]:
     photos = {name: tuple(source.folder for source in sources.values())}
     if use == "eval" and task.needs_photos:
         photos = {f"{name}.{source}": (dataset.folder,) for source, dataset in sources.items()}
-    folder, count = job.out / use / (task.primitive or "none"), wanted.samples[use]
+    folder, count = job.scratch / _MADE / use / (task.primitive or "none"), wanted.samples[use]
     return [
         Order(folder / part, wanted.task, wanted.options, pool, f"{job.settings.seed}/{part}/{use}", count, folders)
         for part, folders in photos.items()
@@ -54,8 +57,12 @@ def run(job: Job[SynthesizeSettings]) -> Metrics:
     made = synthesize(orders, job.progress, job.settings.workers)
     metrics: Metrics = {}
     for order in orders:
-        use, _, name = order.folder.relative_to(job.out).parts
+        use, _, name = order.folder.relative_to(job.scratch / _MADE).parts
         metrics[f"{use}/{name}"] = len(made.get(order, ()))
         if order not in made:
             job.progress.warn(f"{name} has no {use} samples: no photo in the {order.pool} pool passes its filters.")
+        elif (rejected := rejected_in(order, made[order])) is not None:
+            metrics[f"rejected/{use}/{name}"] = rejected
+    for folder in (job.scratch / _MADE).glob("*"):
+        shutil.move(folder, job.out)
     return metrics

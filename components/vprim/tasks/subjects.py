@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from random import Random
-from typing import Literal, Self
+from typing import Self, TypeVar
 
 from pydantic import Field, PositiveInt, model_validator
 
 from vprim.data import images, scenes
 from vprim.data.dataset import Dataset
-from vprim.data.sample import Labels, Pool, Provenance, Targets
+from vprim.data.sample import Labels, Pool, Provenance, Targets, pool_of
+from vprim.errors import VprimError
 from vprim.primitives import Box, PixelBox, Primitive, plain
 from vprim.settings import Settings, Share
 from vprim.tasks.augment import AugmentSettings, augment
+from vprim.tasks.task import Task
 
 _ABSENT_CLASSES_IN_EVALUATION = 2
 
@@ -34,8 +36,10 @@ class SceneSettings(Settings):
 
 
 class SubjectOptions(Settings):
+    """For flat generated scenes and for photos."""
+
     primitive: Primitive = "box"
-    pictures: Literal["scenes", "photos"] = "scenes"
+    pictures: str
     scenes: SceneSettings = SceneSettings()
     absent: Share = 0.1
     """The share of questions about something that is not there."""
@@ -46,6 +50,23 @@ class SubjectOptions(Settings):
     min_object_side: Share = 0.0
     """A class with a thinner object in a photo, as a share of the photo's side, is too small to ask for."""
     augment: AugmentSettings = AugmentSettings()
+    split_photos: bool = False
+    """The photos are not yet split into pools, so use only those that fall in this one."""
+
+
+_OptionsT = TypeVar("_OptionsT", bound=SubjectOptions)
+
+
+class SubjectTask(Task[_OptionsT]):
+    """What grounding and counting share."""
+
+    @property
+    def primitive(self) -> Primitive:
+        return self.options.primitive
+
+    @property
+    def needs_photos(self) -> bool:
+        return self.options.pictures == "photos"
 
 
 @dataclass(frozen=True)
@@ -148,8 +169,11 @@ class PhotoSubjects:
     def _index(self, dataset: Dataset) -> Iterator[_Photo]:
         for shard in range(len(dataset.shards)):
             for row, sample in enumerate(self._read_shard(dataset, shard)):
-                labels = sample.truth
-                assert isinstance(labels, Labels)
+                labels, provenance = sample.truth, sample.provenance
+                if not isinstance(labels, Labels):
+                    raise VprimError(
+                        f"{dataset.folder} holds no labelled photos. `vprim data import` makes such a set."
+                    )
                 boxes: dict[str, list[PixelBox]] = defaultdict(list)
                 for item in labels.objects:
                     x1, y1, x2, y2 = item.box
@@ -160,6 +184,8 @@ class PhotoSubjects:
                 unsure = {plain(item.label) for item in labels.objects if item.ignore}
                 unsure |= incomplete if self.counting else set()
                 self._classes[dataset] |= boxes.keys() - incomplete
+                if self.options.split_photos and pool_of(provenance.item, provenance.split) != self.pool:
+                    continue
                 present = {label: found for label, found in boxes.items() if label not in unsure and self._clear(found)}
                 yield _Photo((dataset, shard, row), present, frozenset(boxes.keys() | incomplete))
 

@@ -3,17 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from random import Random
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from vprim.data.dataset import Dataset
+from vprim.data.dataset import SHARD_ROWS, Dataset
 from vprim.data.sample import Pool, Sample
 from vprim.errors import VprimError
+from vprim.judges.endpoint import EndpointSettings
 from vprim.judges.quality import judge_quality
 from vprim.primitives import Primitive, Reply, parse_reply
 from vprim.settings import Settings
 from vprim.tasks.rewards import Accuracy, RewardSettings, Score, format_reward
 
 OptionsT = TypeVar("OptionsT", bound=Settings)
+LARGE_PICTURE_ROWS = 256
 _DEFAULT_REWARDS = RewardSettings()
 
 
@@ -34,6 +36,16 @@ class Task(ABC, Generic[OptionsT]):
     def needs_photos(self) -> bool:
         return False
 
+    @property
+    def shard_rows(self) -> int:
+        """Samples in a shard, which is the unit of work, of memory and of resuming."""
+        return SHARD_ROWS
+
+    @property
+    def writer(self) -> EndpointSettings | None:
+        """The model that writes its questions and traces anew."""
+        return None
+
     def available(self, wanted: int) -> int:
         """How many of `wanted` samples there are to be had."""
         return wanted
@@ -46,9 +58,21 @@ class Task(ABC, Generic[OptionsT]):
     @abstractmethod
     def _generate(self, identifier: str, rng: Random, index: int) -> Sample: ...
 
+    def _reasoned(self, identifier: str, image: bytes, words: tuple[str, str, str], **fields: Any) -> Sample:
+        """A sample that asks for thinking. `words` are its prompt, thinking and response."""
+        texts = dict(zip(("prompt", "thinking", "response"), words, strict=True))
+        return Sample(
+            id=identifier, task=self.name, images=(image,), primitive=self.primitive, think=True, **texts | fields
+        )
+
     @classmethod
     @abstractmethod
     def _accuracy(cls, sample: Sample, reply: Reply, rewards: RewardSettings) -> Accuracy: ...
+
+    @classmethod
+    def _answer(cls, sample: Sample, reply: Reply) -> str | None:
+        """The answer that the response commits to."""
+        return reply.answer
 
     @classmethod
     def _inconsistency(cls, sample: Sample, reply: Reply) -> str | None:
@@ -67,11 +91,23 @@ class Task(ABC, Generic[OptionsT]):
 
     @classmethod
     def _score(cls, sample: Sample, reply: Reply, rewards: RewardSettings) -> Score:
-        form = format_reward(sample, reply)
-        quality = judge_quality(reply, sample.prompt, cls._inconsistency(sample, reply))
+        unanswered = sample.think and cls._answer(sample, reply) is None
+        form = 0.0 if unanswered else format_reward(sample, reply)
+        quality = judge_quality(reply, sample.prompt, cls._inconsistency(sample, reply), rewards.judge)
         accuracy = cls._accuracy(sample, reply, rewards)
         reward = rewards.format * form + rewards.quality * quality.score + rewards.accuracy * accuracy.reward
-        return Score(accuracy.correct, form, *quality, accuracy.reward, accuracy.parts, accuracy.tallies, reward)
+        return Score(
+            accuracy.correct,
+            form,
+            quality.score,
+            quality.reason,
+            accuracy.reward,
+            accuracy.parts,
+            accuracy.tallies,
+            reward,
+            quality.judge,
+            accuracy.judge,
+        )
 
     @classmethod
     def verify(cls, sample: Sample) -> None:

@@ -20,19 +20,22 @@ synthesize:
       samples: {pretrain: 6000, general: 1000, eval: 400}
     route:
       task: route
+      options: &mazes {style: plain, wording: terse}
       samples: {pretrain: 40000}
     general:
       task: general
       samples: {pretrain: 4000, general: 1000, eval: 200}
     counting:
       task: counting
+      options: {pictures: scenes, wording: terse}
       samples: {cold_start: 16000, rl: 600, eval: 500}
     photo-counting:
       task: counting
-      options: {<<: *photos, min_object_side: 0.03}
+      options: {<<: *photos, min_object_side: 0.03, wording: terse}
       samples: {cold_start: 3000, rl: 100, eval: 400}
     maze:
       task: maze
+      options: *mazes
       samples: {cold_start: 20000, rl: 600, eval: 500}
 
 training:

@@ -1,24 +1,30 @@
 """Mazes in which nothing but the connection of start and goal tells the answer."""
 
-import zlib
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
+from functools import lru_cache
 from itertools import pairwise
 from random import Random
 from typing import Literal
 
-from vprim.data.sample import Pool
+from vprim.data.sample import Pool, pool_of
 from vprim.errors import VprimError
-from vprim.tasks.maze.graph import distances_from, edge, neighbours_of, path_to_origin
+from vprim.tasks.maze.graph import Neighbours, distances_from, edge, neighbours_of, path_to_origin
 from vprim.tasks.maze.lattice import Edge, Lattice
 
 Algorithm = Literal["dfs", "prim", "kruskal"]
-_POOLS: tuple[Pool, ...] = ("eval", "rl", *("train",) * 6)
 _SHORTEST_PATH = 3
 _TRIES = 20_000
 
 
+@lru_cache(64)
+def _adjacent(lattice: Lattice) -> Neighbours:
+    return neighbours_of(lattice.walls)
+
+
 def _grow(rng: Random, lattice: Lattice, next_index: Callable[[int], int]) -> set[Edge]:
-    neighbours = neighbours_of(lattice.walls)
+    """Growing from the newest cell is a depth-first search, and from a random one the simplified Prim."""
+    neighbours = _adjacent(lattice)
     first = rng.randrange(len(lattice.centres))
     active, seen, tree = [first], {first}, set()
     while active:
@@ -57,11 +63,6 @@ def spanning_tree(rng: Random, lattice: Lattice, algorithm: Algorithm) -> set[Ed
     return _grow(rng, lattice, rng.randrange if algorithm == "prim" else lambda count: count - 1)
 
 
-def pool_of(passages: Sequence[Edge]) -> Pool:
-    """New seeds would repeat the few layouts of a small maze, so the layout itself decides its pool."""
-    return _POOLS[zlib.crc32(repr(sorted(passages)).encode()) % len(_POOLS)]
-
-
 def _cuts(tree: set[Edge], start: int, goal: int, solvable: bool) -> list[Edge]:
     """Passages to wall up: near the middle of the path, or off it. Either way, a good part of the maze is cut off."""
     neighbours = neighbours_of(tree)
@@ -72,23 +73,35 @@ def _cuts(tree: set[Edge], start: int, goal: int, solvable: bool) -> list[Edge]:
     margin = max(1, len(path) // 3)
     allowed = tree.difference(path) if solvable else set(path[margin:-margin])
     behind, cuts = dict.fromkeys(distances, 1), []
+    least = min(len(distances) // 4, 2 * math.isqrt(len(distances)))
     for cell in list(distances)[:0:-1]:
         parent = min(neighbours[cell], key=distances.__getitem__)
         behind[parent] += behind[cell]
-        if edge(parent, cell) in allowed and min(behind[cell], len(distances) - behind[cell]) >= len(distances) // 4:
+        if edge(parent, cell) in allowed and min(behind[cell], len(distances) - behind[cell]) >= least:
             cuts.append(edge(parent, cell))
     return cuts
 
 
-def carve(
-    rng: Random, lattice: Lattice, algorithm: Algorithm, solvable: bool, pool: Pool
-) -> tuple[list[Edge], int, int]:
-    """Passages, start and goal. The two cells are drawn before the walls, and every maze has as many walls."""
+def _endpoints(rng: Random, lattice: Lattice, apart: float) -> tuple[int, int]:
     start = rng.randrange(len(lattice.centres))
-    goal = rng.choice([c for c in range(len(lattice.centres)) if c != start and edge(start, c) not in lattice.walls])
+    away = [math.dist(centre, lattice.centres[start]) for centre in lattice.centres]
+    least = apart * max(away)
+    far = [cell for cell, distance in enumerate(away) if cell != start and distance >= least]
+    return start, rng.choice([cell for cell in far if edge(start, cell) not in lattice.walls] or far)
+
+
+def carve(
+    rng: Random, lattice: Lattice, algorithm: Algorithm, solvable: bool, pool: Pool, apart: float = 0.0
+) -> tuple[list[Edge], int, int]:
+    """Passages, start and goal. The two cells are drawn before the walls, and every maze has as many walls.
+
+    The goal is at least `apart` times as far from the start as the farthest cell is.
+    """
+    start, goal = _endpoints(rng, lattice, apart)
     for _ in range(_TRIES):
         tree = spanning_tree(rng, lattice, algorithm)
         cuts = _cuts(tree, start, goal, solvable)
-        if cuts and pool_of(passages := sorted(tree - {rng.choice(cuts)})) == pool:
+        # New seeds would repeat the few layouts of a small maze, so the layout itself decides its pool.
+        if cuts and pool_of(repr(passages := sorted(tree - {rng.choice(cuts)}))) == pool:
             return passages, start, goal
     raise VprimError(f"{algorithm} mazes of {len(lattice.centres)} cells are too few to split. Use a larger grid.")

@@ -3,47 +3,28 @@
 from random import Random
 
 from vprim.data.sample import Sample
-from vprim.primitives import Reply, format_answer
-from vprim.tasks.maze.graph import distances_from, explore, neighbours_of, path_to_origin
-from vprim.tasks.maze.puzzle import MazeOptions, graph_of, make_puzzle
+from vprim.primitives import Reply
+from vprim.tasks.maze import narration
+from vprim.tasks.maze.graph import distances_from
+from vprim.tasks.maze.puzzle import MazeTask, graph_of, make_puzzle
 from vprim.tasks.maze.replay import Replay
-from vprim.tasks.rewards import Accuracy, RewardSettings
-from vprim.tasks.task import Task
-
-_PROMPTS = ("Is there a way from the {} to the {}?", "Can the {} reach the {}?")
-_FOUND, _EXHAUSTED = " Found", " Exhausted"
+from vprim.tasks.rewards import Accuracy, RewardSettings, weighted_mean
 
 
 def _verdict(reply: Reply) -> bool | None:
     return {"true": True, "false": False}.get((reply.answer or "").lower())
 
 
-class MazeNavigation(Task[MazeOptions]):
+class MazeNavigation(MazeTask):
     name = "maze"
-    Options = MazeOptions
-    primitive = "point"
 
     def _generate(self, identifier: str, rng: Random, index: int) -> Sample:
         solvable = index % 2 == 0
         puzzle = make_puzzle(rng, self.options, solvable, self.pool)
-        start, goal, neighbours = puzzle.graph.start, puzzle.graph.goal, neighbours_of(puzzle.graph.passages)
-        search = " Back".join(map(puzzle.points, explore(start, goal, neighbours)))
-        response = format_answer(str(solvable))
-        if solvable:
-            path = path_to_origin(start, distances_from(goal, neighbours), neighbours)
-            response = f"Path{puzzle.points(path)}{response}"
-        return Sample(
-            id=identifier,
-            task=self.name,
-            images=(puzzle.image,),
-            prompt=rng.choice(_PROMPTS).format(puzzle.start_name, puzzle.goal_name),
-            primitive=self.primitive,
-            think=True,
-            thinking=f"Goal{puzzle.points([goal])} Explore{search}{_FOUND if solvable else _EXHAUSTED}",
-            response=response,
-            answer=str(solvable),
-            truth=puzzle.graph,
-            difficulty=f"{self.options.rows}x{self.options.columns}",
+        narrate = narration.terse if self.options.wording == "terse" else narration.full
+        words = narrate(rng, puzzle)
+        return self._reasoned(
+            identifier, puzzle.image, words, answer=str(solvable), truth=puzzle.graph, difficulty=puzzle.difficulty
         )
 
     @classmethod
@@ -67,15 +48,13 @@ class MazeNavigation(Task[MazeOptions]):
             parts["path"] = float(bool(parts["answer"]) and replay.is_walk_from_start(path) and path[-1] == graph.goal)
         else:
             parts["completeness"] = len(search.explored) / len(replay.reachable)
-        weights = vars(rewards.maze)
-        reward = sum(weights[name] * value for name, value in parts.items()) / sum(weights.values())
         tallies = {"valid_path": (int(parts["path"]), 1)} if solvable else {}
-        return Accuracy(bool(parts["answer"]), reward, parts, tallies)
+        return Accuracy(bool(parts["answer"]), weighted_mean(parts, rewards.maze), parts, tallies)
 
     @classmethod
     def _inconsistency(cls, sample: Sample, reply: Reply) -> str | None:
-        verdict, thinking = _verdict(reply), reply.thinking.text.rstrip()
-        if verdict is not None and thinking.endswith(_EXHAUSTED if verdict else _FOUND):
+        verdict = _verdict(reply)
+        if verdict is not None and narration.conclusion(reply.thinking.text) == (not verdict):
             return "Its answer is the opposite of what its search concluded."
         if verdict is not None and verdict != bool(reply.response.points):
             return "It claims a way and draws none." if verdict else "It draws a way and denies that there is one."

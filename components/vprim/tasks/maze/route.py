@@ -5,16 +5,13 @@ from random import Random
 from vprim.data.sample import Sample
 from vprim.primitives import Reply
 from vprim.tasks.maze.graph import explore, neighbours_of
-from vprim.tasks.maze.puzzle import MazeOptions, graph_of, make_puzzle
+from vprim.tasks.maze.puzzle import MazeTask, graph_of, make_puzzle
 from vprim.tasks.maze.replay import Replay
 from vprim.tasks.rewards import Accuracy, RewardSettings
-from vprim.tasks.task import Task
 
 
-class Route(Task[MazeOptions]):
+class Route(MazeTask):
     name = "route"
-    Options = MazeOptions
-    primitive = "point"
 
     def _generate(self, identifier: str, rng: Random, index: int) -> Sample:
         puzzle = make_puzzle(rng, self.options, index % 2 == 0, self.pool)

@@ -1,0 +1,1 @@
+"""Coarse and fine-grained counting."""

@@ -1,0 +1,1 @@
+"""Pictures whose objects have attributes and relations: CLEVR, GQA and generated solids."""

@@ -1,0 +1,1 @@
+"""Spatial reasoning and visual question answering."""

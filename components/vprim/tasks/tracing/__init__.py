@@ -1,0 +1,1 @@
+"""Path tracing: where does this line lead?"""
