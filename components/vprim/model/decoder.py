@@ -24,7 +24,7 @@ class HyperConnected(nn.Module):
         self.norm = RmsNorm(config.width)
         count = config.streams
         self.sizes = [count, count, count * count]
-        self.projection = matrix(sum(self.sizes), count * config.width)
+        self.projection = matrix(sum(self.sizes), count * config.width, gain=3)
         self.scale = nn.Parameter(torch.full((3,), _INITIAL_SCALE))
         # At first the streams hardly mix, and sublayers take turns in which one they read most.
         identity = torch.eye(count)
@@ -49,7 +49,7 @@ class Decoder(nn.Module):
         for number, kind in enumerate(config.layers):
             sublayers += [Attention(config, kind), MixtureOfExperts(config, vocabulary, number < config.hash_layers)]
         self.blocks = nn.ModuleList(HyperConnected(config, sublayer, depth) for depth, sublayer in enumerate(sublayers))
-        self.projection = matrix(config.streams, config.streams * config.width)
+        self.projection = matrix(config.streams, config.streams * config.width, gain=3)
         self.scale = nn.Parameter(torch.full((1,), _INITIAL_SCALE))
         self.bias = nn.Parameter(torch.zeros(config.streams))
         self.norm = RmsNorm(config.width)

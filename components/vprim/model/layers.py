@@ -12,8 +12,8 @@ from vprim_kernels.norm import rms_norm
 
 
 def matrix(*shape: int, gain: float = 1.0) -> nn.Parameter:
-    """Keeps the variance of what it multiplies, times `gain` squared."""
-    return nn.Parameter(torch.randn(shape) * (gain * shape[-1] ** -0.5))
+    """Starts at less than would keep its input's size, because small weights learn features sooner."""
+    return nn.Parameter(torch.randn(shape) * (0.3 * gain * shape[-1] ** -0.5))
 
 
 class Linear(nn.Module):
@@ -66,7 +66,8 @@ def frequencies(pairs: int, theta: float, device: torch.device) -> Tensor:
     return theta ** -(torch.arange(pairs, device=device) / pairs)
 
 
-def fourier_features(fractions: Tensor, width: int) -> Tensor:
-    """[...] in 0..1 -> [..., width], from half a cycle over the range to sixteen."""
-    angles = fractions.unsqueeze(-1) * torch.pi * torch.logspace(0, 5, width // 2, base=2, device=fractions.device)
+def fourier_features(fractions: Tensor, width: int, octaves: int) -> Tensor:
+    """[...] in 0..1 -> [..., width], from half a cycle over the range upward."""
+    speeds = torch.pi * torch.logspace(0, octaves, width // 2, base=2, device=fractions.device)
+    angles = fractions.unsqueeze(-1) * speeds
     return torch.cat([angles.sin(), angles.cos()], dim=-1)

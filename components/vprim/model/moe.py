@@ -37,7 +37,7 @@ class Router(nn.Module):
     def __init__(self, config: DecoderConfig, vocabulary: int, hashed: bool) -> None:
         super().__init__()
         self.active = config.active_experts
-        self.logits = Linear(config.width, config.experts, gain=0.25)
+        self.logits = Linear(config.width, config.experts)
         # Row 0 is for text and row 1 for picture tokens, which are routed by score even in hashed layers.
         self.register_buffer("balance", torch.zeros(2, config.experts))
         self.register_buffer("load", torch.zeros(2, config.experts), persistent=False)

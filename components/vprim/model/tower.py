@@ -79,5 +79,6 @@ class Tower(nn.Module):
         if self.coordinate_features:
             centres = (_grid(rows, columns, device) + 0.5) / torch.tensor([rows, columns], device=device)
             width = features.shape[-1]
-            features = features + F.pad(fourier_features(centres, width // 4).flatten(1), (0, width // 2)).to(dtype)
+            places = 2 * fourier_features(centres, width // 4, octaves=4).flatten(1)
+            features = features + F.pad(places, (0, width // 2)).to(dtype)
         return features.flatten(0, 1)

@@ -27,13 +27,14 @@ class VisionLanguageModel(nn.Module):
         self.tower = Tower(config.tower, width, config.coordinate_features)
         self.embedding = nn.Parameter(torch.randn(vocabulary, width) * 0.7)
         self.decoder = Decoder(config.decoder, vocabulary)
-        self.head = matrix(vocabulary, width, gain=0.3)
+        self.head = matrix(vocabulary, width)
 
     @torch.no_grad()
     def start_coordinates_smooth(self, coordinate_ids: Sequence[int]) -> None:
         """Makes near coordinates near in the embedding and the head."""
         width = self.config.decoder.width
-        features = F.pad(fourier_features(torch.linspace(0, 1, len(coordinate_ids)), width // 2), (width // 2, 0))
+        values = torch.linspace(0, 1, len(coordinate_ids))
+        features = F.pad(fourier_features(values, width // 2, octaves=5), (width // 2, 0))
         self.embedding[coordinate_ids] = 1.4 * features
         self.head[coordinate_ids] = 2 * width**-0.5 * features.roll(width // 2, dims=1)
 

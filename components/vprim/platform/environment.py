@@ -7,6 +7,8 @@ _DEFAULTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
+    # OpenMP's threads wait by spinning, which with one other busy program makes training ten times as slow.
+    "GOMP_SPINCOUNT": "5000",
     # glibc would hand every activation back to the kernel, and fault it in again at the next step.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),

@@ -27,6 +27,9 @@ class SceneSettings(Settings):
     """The fewest and the most in a scene."""
     object_sides: tuple[Share, Share] = (0.13, 0.21)
     """The smallest and the largest, as shares of the scene's side."""
+    favouritism: float = Field(1, ge=1, le=100)
+    """Each colour in a scene is asked for this many times as often as the next. A tiny model that is asked for all
+    alike is long in noticing that the question matters; one with a favourite learns that first, and then the rest."""
 
     @model_validator(mode="after")
     def _ranges_ascend(self) -> Self:
@@ -100,10 +103,11 @@ class SceneSubjects:
     def pick(self, rng: Random, index: int) -> Subject:
         pixels, shapes = random_scene(rng, self.options.scenes)
         present = [shape.colour for shape in shapes]
-        absent = [colour for colour in scenes.COLOURS if colour not in present]
-        colour = rng.choice(absent if rng.random() < self.options.absent else present)
+        absent = rng.random() < self.options.absent
+        colours = [colour for colour in scenes.COLOURS if (colour in present) != absent]
+        (colour,) = rng.choices(colours, [self.options.scenes.favouritism**-rank for rank in range(len(colours))])
         boxes = [shape.box for shape in shapes if shape.colour == colour]
-        return Subject(images.encode(pixels), _targets(f"{colour} shape", boxes, pixels), Provenance())
+        return Subject(images.encode(pixels), _targets(f"shape in {colour}", boxes, pixels), Provenance())
 
 
 @dataclass(frozen=True)

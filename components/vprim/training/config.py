@@ -15,6 +15,10 @@ class TrainSettings(Settings):
     optimizer: Literal["muon", "adamw"] = "muon"
     """Muon trains the hidden matrices and leaves the rest to AdamW."""
     learning_rate: PositiveFloat = 1e-3
+    head_rate_factor: PositiveFloat = 1.0
+    """Times the learning rate, for the head."""
+    small_weights_rate_factor: PositiveFloat = 1.0
+    """Times the learning rate, for norms, biases, routers and mHC's mixing weights."""
     warmup: Share = 0.03
     decay: Share = 0.4
     """The last share of the steps, over which the learning rate falls to zero."""

@@ -65,7 +65,7 @@ def train(
         rate = _rate_at(step, settings)
         for optimizer in optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group.get("rate_factor", 1)
             optimizer.step()
             optimizer.zero_grad()
         after_step()

@@ -57,9 +57,14 @@ def _wide(weight: Tensor) -> Tensor:
 
 def build_optimizers(model: VisionLanguageModel, settings: TrainSettings) -> list[torch.optim.Optimizer]:
     matrices = model.hidden_matrices()
-    others = [weight for weight in model.parameters() if weight not in set(matrices)]
-    groups = [{"params": others, "weight_decay": 0.0}]
+    large = {*matrices, model.embedding, model.head}
+    small = [weight for weight in model.parameters() if weight not in large]
+    groups: list[dict[str, Any]] = [
+        {"params": [model.embedding]},
+        {"params": [model.head], "rate_factor": settings.head_rate_factor},
+        {"params": small, "rate_factor": settings.small_weights_rate_factor},
+    ]
     if settings.optimizer == "adamw":
         groups.append({"params": matrices, "weight_decay": settings.weight_decay})
-    adamw = torch.optim.AdamW(groups, settings.learning_rate, betas=(0.9, 0.95), fused=True)
+    adamw = torch.optim.AdamW(groups, settings.learning_rate, betas=(0.9, 0.95), weight_decay=0, fused=True)
     return [adamw] if settings.optimizer == "adamw" else [adamw, Muon(matrices, settings, model.compute_dtype)]

@@ -2,9 +2,13 @@
 
 synthesize:
   sets:
+    easy-boxes:
+      task: grounding
+      options: {scenes: {objects: [2, 6], favouritism: 2.5}, absent: 0.03}
+      samples: {pretrain: 36000}
     scene-boxes:
       task: grounding
-      samples: {pretrain: 70000, general: 2000, eval: 200}
+      samples: {pretrain: 16000, general: 1000, eval: 200}
     photo-points:
       task: grounding
       options: &photos
@@ -13,15 +17,15 @@ synthesize:
         photo_side: 210
         max_objects: 10
         augment: {quarter_turns: true}
-      samples: {pretrain: 40000, general: 8000, eval: 400}
+      samples: {pretrain: 22000, general: 5000, eval: 400}
     photo-boxes:
       task: grounding
       options: {<<: *photos, primitive: box}
-      samples: {pretrain: 6000, general: 1000, eval: 400}
+      samples: {pretrain: 4000, general: 1000, eval: 400}
     route:
       task: route
       options: &mazes {style: plain, wording: terse}
-      samples: {pretrain: 40000}
+      samples: {pretrain: 22000}
     general:
       task: general
       samples: {pretrain: 4000, general: 1000, eval: 200}
@@ -32,23 +36,25 @@ synthesize:
     photo-counting:
       task: counting
       options: {<<: *photos, min_object_side: 0.03, wording: terse}
-      samples: {cold_start: 3000, rl: 100, eval: 400}
+      samples: {cold_start: 2000, rl: 100, eval: 400}
     maze:
       task: maze
       options: *mazes
-      samples: {cold_start: 20000, rl: 600, eval: 500}
+      samples: {cold_start: 16000, rl: 600, eval: 500}
 
 training:
   newton_schulz_steps: 5
+  head_rate_factor: 0.3
+  small_weights_rate_factor: 3
 
 pretrain:
-  steps: 5000
+  steps: 3250
   learning_rate: 0.003
   model:
     decoder: {sinkhorn_rounds: 3}
 
 sft:
-  steps: 600
+  steps: 500
   learning_rate: 0.002
   general_share: 0.2
 
@@ -64,7 +70,7 @@ rft-data:
   rollouts: 4
 
 rft:
-  steps: 1200
+  steps: 1000
   cold_start_share: 0.9
 
 opd:

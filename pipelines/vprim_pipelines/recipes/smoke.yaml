@@ -6,6 +6,7 @@ crawl:
 
 synthesize:
   sets:
+    easy-boxes: null
     scene-boxes:
       options: &scenes
         scenes: {objects: [1, 3]}

@@ -15,14 +15,12 @@ class Route(MazeTask):
 
     def _generate(self, identifier: str, rng: Random, index: int) -> Sample:
         puzzle = make_puzzle(rng, self.options, index % 2 == 0, self.pool)
-        graph, marker = puzzle.graph, puzzle.start_name
-        if rng.random() < 0.5:
-            graph, marker = graph.model_copy(update={"start": graph.goal, "goal": graph.start}), puzzle.goal_name
+        graph = puzzle.graph
         return Sample(
             id=identifier,
             task=self.name,
             images=(puzzle.image,),
-            prompt=f"Walk from the {marker} to a dead end.",
+            prompt=f"Walk from the {puzzle.start_name} to a dead end.",
             primitive=self.primitive,
             response=puzzle.points(explore(graph.start, None, neighbours_of(graph.passages))[0]),
             truth=graph,
