@@ -10,8 +10,8 @@ from typing import Any
 from vprim.data.sample import Record
 from vprim.errors import VprimError
 from vprim.evaluation.scores import Scores
+from vprim.home import home
 from vprim.platform.runs import Run, Status
-from vprim.platform.store import home
 from vprim.platform.tracking import Tracker
 from vprim.settings import require_known
 from vprim.stages.catalog import STAGES

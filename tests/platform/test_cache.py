@@ -7,7 +7,7 @@ from vprim.platform.code import digest_code, source_files
 from vprim.platform.runs import Run
 from vprim.platform.store import describe
 from vprim.stages.catalog import STAGES
-from vprim.stages.runner import execute
+from vprim.stages.runner import cache_key, execute
 from vprim_pipelines.recipe import load_recipe
 
 
@@ -79,3 +79,13 @@ def test_the_code_digest_follows_relative_and_lazy_imports(tmp_path, monkeypatch
     assert digest_code(["kit.a"], ["kit"]) == before
     (tmp_path / "kit" / "c.py").write_text("X = 1")
     assert digest_code(["kit.a"], ["kit"]) != before
+
+
+def test_a_folder_that_a_setting_names_is_keyed_by_its_content(tmp_path):
+    def key(folder, text):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "scenes.json").write_text(text)
+        spatial = {"task": "spatial", "options": {"pictures": "clevr", "source": tmp_path / folder}, "samples": {}}
+        return cache_key("synthesize", STAGES["synthesize"].settings(sets={"spatial": spatial}), {})
+
+    assert key("here", "one") == key("there", "one") != key("there", "two")

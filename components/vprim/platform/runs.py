@@ -10,7 +10,8 @@ from pydantic import Field
 
 from vprim.data.versioned import Versioned
 from vprim.errors import VprimError
-from vprim.platform.store import Store, Stored, home
+from vprim.home import home
+from vprim.platform.store import Store, Stored
 
 Status = Literal["running", "succeeded", "failed", "interrupted"]
 

@@ -8,11 +8,9 @@ from pathlib import Path
 from vprim.data.sample import Record
 
 
-def home() -> Path:
-    return Path(os.environ.get("VPRIM_HOME") or "~/.vprim").expanduser().resolve()
-
-
 def _files(folder: Path) -> list[Path]:
+    if folder.is_file():
+        return [folder]
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         place = Path(parent).resolve()

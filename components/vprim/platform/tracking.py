@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from filelock import FileLock
 
+from vprim.home import home
 from vprim.platform import environment
 from vprim.platform.runs import Run, StageRecord, Status
-from vprim.platform.store import home
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -17,6 +17,7 @@ from vprim.platform.code import digest_code
 from vprim.platform.runs import Run, StageRecord
 from vprim.platform.store import Stored, describe
 from vprim.progress import Progress
+from vprim.settings import Settings
 from vprim.stages.catalog import STAGES
 from vprim.stages.stage import Job
 from vprim.tasks.registry import plugins
@@ -51,14 +52,17 @@ class _Recorder(Progress):
         self.update(warnings=(*self.record.warnings, message))
 
 
-def cache_key(record: StageRecord) -> str:
-    """Of the inputs' content, the stage's own settings and the source that it depends on."""
-    modules = [STAGES[record.name].run.__module__, *(plugin.module for plugin in plugins())]
+def _by_content(value: object) -> str:
+    return describe(value.expanduser()).digest if isinstance(value, Path) else str(value)
+
+
+def cache_key(name: str, settings: Settings, inputs: Mapping[str, Stored]) -> str:
+    """Of the inputs' content, the stage's own settings and the source that it depends on. Never of a path."""
+    modules = [STAGES[name].run.__module__, *(plugin.module for plugin in plugins())]
     code = digest_code(modules, {"vprim_kernels", *(module.partition(".")[0] for module in modules)})
-    inputs = {name: stored.digest for name, stored in record.inputs.items()}
-    return hashlib.sha256(
-        json.dumps([record.name, record.settings, sorted(inputs.items()), code]).encode()
-    ).hexdigest()[:32]
+    digests = sorted((input_name, stored.digest) for input_name, stored in inputs.items())
+    described = json.dumps([name, settings.model_dump(), digests, code], default=_by_content)
+    return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
 def execute(run: Run, name: str, inputs: Mapping[str, Stored], force: bool = False) -> StageRecord:
@@ -93,7 +97,8 @@ def _locate_inputs(recorder: _Recorder) -> dict[str, Path]:
 def _execute(recorder: _Recorder, force: bool) -> None:
     store, stage = recorder.run.store, STAGES[recorder.record.name]
     inputs = _locate_inputs(recorder)
-    key = cache_key(recorder.record)
+    settings = stage.settings.model_validate(recorder.record.settings)
+    key = cache_key(recorder.record.name, settings, recorder.record.inputs)
     recorder.update(key=key)
     recorder.note(f"key {key}, settings {json.dumps(recorder.record.settings)}")
     cache, work = store.root / "cache", store.root / "work" / key
@@ -109,7 +114,6 @@ def _execute(recorder: _Recorder, force: bool) -> None:
                 return
         shutil.rmtree(work / "out", ignore_errors=True)
         (work / "out").mkdir(parents=True)
-        settings = stage.settings.model_validate(recorder.record.settings)
         metrics = stage.run(Job(settings, inputs, work / "out", work, recorder, stage.specialty))
         recorder.note(f"metrics {json.dumps(metrics)}")
         result = {"status": "succeeded", "output": store.add(work / "out"), "metrics": metrics}

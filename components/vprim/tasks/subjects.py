@@ -27,6 +27,8 @@ class SceneSettings(Settings):
     """The fewest and the most in a scene."""
     object_sides: tuple[Share, Share] = (0.13, 0.21)
     """The smallest and the largest, as shares of the scene's side."""
+    colours: int = Field(len(scenes.COLOURS), ge=4, le=len(scenes.COLOURS))
+    """How many there are, of which a scene has two or three."""
     favouritism: float = Field(1, ge=1, le=100)
     """Each colour in a scene is asked for this many times as often as the next. A tiny model that is asked for all
     alike is long in noticing that the question matters; one with a favourite learns that first, and then the rest."""
@@ -36,6 +38,10 @@ class SceneSettings(Settings):
         if self.objects[0] > self.objects[1] or not 0.03 <= self.object_sides[0] <= self.object_sides[1] <= 0.9:
             raise ValueError("ranges run from low to high, and object_sides lie between 0.03 and 0.9")
         return self
+
+    @property
+    def colour_names(self) -> list[str]:
+        return list(scenes.COLOURS)[: self.colours]
 
 
 class SubjectOptions(Settings):
@@ -86,7 +92,7 @@ def _targets(label: str, boxes: Sequence[PixelBox], pixels: images.Pixels) -> Ta
 
 def random_scene(rng: Random, settings: SceneSettings) -> tuple[images.Pixels, list[scenes.Shape]]:
     """Few colours to a scene, so that high counts of one colour are common."""
-    palette = rng.sample(list(scenes.COLOURS), rng.randint(2, 3))
+    palette = rng.sample(settings.colour_names, rng.randint(2, 3))
     kinds = [(rng.choice(palette), rng.choice(scenes.FORMS)) for _ in range(rng.randint(*settings.objects))]
     smallest, largest = (round(share * settings.side) for share in settings.object_sides)
     shapes = scenes.scatter(rng, kinds, settings.side, settings.side, (smallest, largest))
@@ -104,7 +110,7 @@ class SceneSubjects:
         pixels, shapes = random_scene(rng, self.options.scenes)
         present = [shape.colour for shape in shapes]
         absent = rng.random() < self.options.absent
-        colours = [colour for colour in scenes.COLOURS if (colour in present) != absent]
+        colours = [colour for colour in self.options.scenes.colour_names if (colour in present) != absent]
         (colour,) = rng.choices(colours, [self.options.scenes.favouritism**-rank for rank in range(len(colours))])
         boxes = [shape.box for shape in shapes if shape.colour == colour]
         return Subject(images.encode(pixels), _targets(f"shape in {colour}", boxes, pixels), Provenance())

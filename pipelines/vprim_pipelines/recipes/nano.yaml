@@ -2,13 +2,14 @@
 
 synthesize:
   sets:
-    easy-boxes:
+    favoured-boxes:
       task: grounding
-      options: {scenes: {objects: [2, 6], favouritism: 2.5}, absent: 0.03}
-      samples: {pretrain: 36000}
+      options: {scenes: {colours: 4, favouritism: 2.5}, absent: 0.03}
+      samples: {pretrain: 38000}
     scene-boxes:
       task: grounding
-      samples: {pretrain: 16000, general: 1000, eval: 200}
+      options: {scenes: &scenes {colours: 4}}
+      samples: {pretrain: 14000, general: 1000, eval: 200}
     photo-points:
       task: grounding
       options: &photos
@@ -31,7 +32,7 @@ synthesize:
       samples: {pretrain: 4000, general: 1000, eval: 200}
     counting:
       task: counting
-      options: {pictures: scenes, wording: terse}
+      options: {pictures: scenes, scenes: *scenes, wording: terse}
       samples: {cold_start: 16000, rl: 600, eval: 500}
     photo-counting:
       task: counting

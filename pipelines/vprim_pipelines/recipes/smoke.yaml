@@ -6,7 +6,7 @@ crawl:
 
 synthesize:
   sets:
-    easy-boxes: null
+    favoured-boxes: null
     scene-boxes:
       options: &scenes
         scenes: {objects: [1, 3]}
