@@ -26,6 +26,8 @@ def is_plural(noun: str) -> bool:
 
 
 def plural(phrase: str) -> str:
+    if qualifier := re.search(" (?:in|of) ", phrase):
+        return plural(phrase[: qualifier.start()]) + phrase[qualifier.start() :]
     before, space, noun = phrase.rpartition(" ")
     if noun in _IRREGULAR or is_plural(noun):
         return before + space + _IRREGULAR.get(noun, noun)
