@@ -56,8 +56,9 @@ class StageBars:
         self.bars.update(self._tasks[stage.name], completed=stage.done, total=stage.total or None, refresh=True)
         if self.bars.disable and stage.done and stage.seconds // _SECONDS_BETWEEN_LINES > self._lines:
             self._lines += 1
-            left = self.bars.tasks[-1].time_remaining or 0
-            self.console.print(f"{stage.name:<20} {stage.done / stage.total:.0%}, about {left:.0f} s left")
+            left = self.bars.tasks[-1].time_remaining
+            estimate = f", about {left:.0f} s left" if left else ""
+            self.console.print(f"{stage.name:<20} {stage.done / stage.total:.0%}{estimate}")
 
     def _finish(self, stage: StageRecord) -> None:
         self._finished.add(stage.name)

@@ -14,16 +14,19 @@ from vprim.platform.runs import Run
 from vprim_pipelines.dags import compile_pipeline
 
 
-def _end_with_supervisor(lifeline: int) -> None:
+def _end_with_supervisor(run: Run, lifeline: int) -> None:
     """The pipe closes when the supervisor dies, even by SIGKILL."""
     os.read(lifeline, 1)
-    os.killpg(0, signal.SIGTERM)
+    try:
+        run.finish("interrupted")
+    finally:
+        os.killpg(0, signal.SIGTERM)
 
 
 def main(lifeline: str, arguments_json: str) -> None:
-    threading.Thread(target=_end_with_supervisor, args=(int(lifeline),), daemon=True).start()
     arguments = json.loads(arguments_json)
     run = Run(arguments["run_id"])
+    threading.Thread(target=_end_with_supervisor, args=(run, int(lifeline)), daemon=True).start()
     compile_pipeline(run.record.pipeline, run.folder / "pipeline.yaml")
     # KFP pastes the interpreter's path into a shell line.
     sys.executable = shlex.quote(sys.executable)

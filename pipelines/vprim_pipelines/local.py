@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from vprim.platform import environment
-from vprim.platform.runs import Run, Status
+from vprim.platform.runs import Run
 
 PIPELINE_LOG = "pipeline"
 _POLL_SECONDS = 0.25
@@ -50,14 +50,6 @@ def _end_group(driver: "subprocess.Popen[bytes]") -> None:
     driver.wait()
 
 
-def _close_records(run: Run, status: Status) -> None:
-    for stage in run.stages().values():
-        if stage.status == "running":
-            error = "Its process was killed, perhaps for want of memory." if status == "failed" else None
-            run.save_stage(stage.model_copy(update={"status": status, "error": error}))
-    run.finish(status)
-
-
 def supervise(run: Run, arguments: Mapping[str, str], watch: Callable[[Run], None]) -> None:
     """Returns when the run has ended, with its status recorded. Calls `watch` a few times a second."""
     environment.apply_defaults()
@@ -85,5 +77,5 @@ def supervise(run: Run, arguments: Mapping[str, str], watch: Callable[[Run], Non
             _end_group(driver)
             os.close(lifeline)
             os.close(held)
-            _close_records(run, "interrupted" if code is None else "failed" if code else "succeeded")
+            run.finish("interrupted" if code is None else "failed" if code else "succeeded")
     watch(run)

@@ -91,6 +91,7 @@ def test_a_signal_leaves_no_process_and_the_next_submit_continues(stopped, first
             assert code == 130
             assert "again to continue" in errors
             assert "Traceback" not in errors
+    assert [run.record.status for run in Run.all()[:3]] == ["interrupted"] * 3
     assert set(STAGES) - ran(first) == {"crawl", "review", "balance", "synthesize"}
 
 

@@ -74,6 +74,11 @@ class Run:
         return [cls(path.parent.name) for path in sorted(home().glob(f"runs/*/{RunRecord.FILE}"))]
 
     def finish(self, status: Status) -> None:
+        """A stage that is still running could not record its own end."""
+        for stage in self.stages().values():
+            if stage.status == "running":
+                error = "Its process was killed, perhaps for want of memory." if status == "failed" else None
+                self.save_stage(stage.model_copy(update={"status": status, "error": error}))
         self.record = self.record.model_copy(update={"status": status}).save(self.folder)
 
     def save_stage(self, stage: StageRecord) -> None:
