@@ -2,7 +2,7 @@
 
 synthesize:
   sets:
-    favoured-boxes:
+    favoured-boxes:  # Without a favourite colour, the model is long in noticing that the question names one.
       task: grounding
       options: {scenes: {colours: 4, favouritism: 2.5}, absent: 0.03}
       samples: {pretrain: 38000}
@@ -18,7 +18,7 @@ synthesize:
         photo_side: 210
         max_objects: 10
         augment: {quarter_turns: true}
-      samples: {pretrain: 22000, general: 5000, eval: 400}
+      samples: {pretrain: 22000, general: 4000, eval: 400}
     photo-boxes:
       task: grounding
       options: {<<: *photos, primitive: box}
@@ -33,7 +33,7 @@ synthesize:
     counting:
       task: counting
       options: {pictures: scenes, scenes: *scenes, wording: terse}
-      samples: {cold_start: 16000, rl: 600, eval: 500}
+      samples: {cold_start: 9000, rl: 600, eval: 500}
     photo-counting:
       task: counting
       options: {<<: *photos, min_object_side: 0.03, wording: terse}
@@ -41,7 +41,7 @@ synthesize:
     maze:
       task: maze
       options: *mazes
-      samples: {cold_start: 16000, rl: 600, eval: 500}
+      samples: {cold_start: 24000, rl: 600, eval: 500}
 
 training:
   newton_schulz_steps: 5
@@ -55,9 +55,14 @@ pretrain:
     decoder: {sinkhorn_rounds: 3}
 
 sft:
-  steps: 500
   learning_rate: 0.002
-  general_share: 0.2
+  general_share: 0.15
+
+sft-box:
+  steps: 330
+
+sft-point:
+  steps: 1050
 
 select:
   rollouts: 4
@@ -71,8 +76,8 @@ rft-data:
   rollouts: 4
 
 rft:
-  steps: 1000
-  cold_start_share: 0.9
+  steps: 1100
+  cold_start_share: 0.95
 
 opd:
   steps: 50
