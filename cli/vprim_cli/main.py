@@ -86,8 +86,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow's pages on this machine, to follow and compare runs."""
     from vprim.platform.tracking import serve_ui
 
-    typer.echo(f"Starting MLflow at http://127.0.0.1:{port} (Ctrl-C stops it)", err=True)
-    serve_ui(port)
+    serve_ui(port, lambda url: typer.echo(f"Starting MLflow (Ctrl-C stops it): {url}", err=True))
 
 
 def main() -> None:

@@ -31,8 +31,9 @@ def templates() -> Environment:
 
 
 def choose(replies: Sequence[Answered], count: int) -> list[Answered]:
-    """The first right ones and the first wrong ones, in turns. Nothing is picked for how it looks."""
-    right, wrong = ([reply for reply in replies if reply.correct == wanted] for wanted in (True, False))
+    """Right ones and wrong ones in turns, evenly spaced. Nothing is picked for how it looks."""
+    kinds = ([reply for reply in replies if reply.correct == wanted] for wanted in (True, False))
+    right, wrong = (kind[:: max(1, len(kind) // count)] for kind in kinds)
     return [reply for pair in zip_longest(right, wrong) for reply in pair if reply][:count]
 
 

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -45,9 +45,10 @@ def _connect() -> tuple["MlflowClient", str]:
         return client, client.create_experiment(EXPERIMENT, (home() / "mlflow-artifacts").as_uri())
 
 
-def serve_ui(port: int) -> NoReturn:
+def serve_ui(port: int, announce: Callable[[str], None]) -> NoReturn:
     """Becomes MLflow's server, for this machine alone."""
-    _connect()
+    _, experiment = _connect()
+    announce(f"http://127.0.0.1:{port}/#/experiments/{experiment}/runs")
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     options = ["--backend-store-uri", tracking_uri(), "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options])
