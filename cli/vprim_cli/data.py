@@ -93,22 +93,56 @@ def score(
         typer.echo(f"Warning: the judge failed on {fallbacks} replies, which rules scored instead.", err=True)
 
 
+def _renaming(pairs: list[str]) -> dict[str, str]:
+    if odd := [pair for pair in pairs if "=" not in pair]:
+        raise VprimError(f"--rename takes OLD=NEW, and not {odd[0]!r}.")
+    return {old: new for old, _, new in (pair.partition("=") for pair in pairs)}
+
+
 @data.command("import")
 def import_(
-    source: Annotated[Path, typer.Argument(help="A COCO, YOLO or Pascal VOC folder.")],
-    out: Out,
+    source: Annotated[str, typer.Argument(help="A folder, zip file, label file, hf://ID or s3://PATH.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new or empty folder.")] = None,
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="Pictures that lie elsewhere.")] = None,
     format: Annotated[str | None, typer.Option(metavar="NAME", help="By default, told from the files.")] = None,
+    mapping: Annotated[Path | None, typer.Option(metavar="FILE", help="Which fields of a table hold what.")] = None,
+    rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename or merge a class.")] = None,
+    license: Annotated[str | None, typer.Option(metavar="NAME", help="By default, told from the files.")] = None,
+    labels_only: Annotated[bool, typer.Option("--labels-only", help="Count the labels, and write nothing.")] = False,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="A.B=VALUE", help="endpoint.* or max_source_bytes.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn labelled pictures into a data set, accounting for every box."""
-    from vprim.curation.gathering import import_gathered
+    from vprim.curation.importing import ImportOptions, count_labels, import_source
+    from vprim.curation.sources import ReadingSettings, locate, name_of_source, on_this_machine
+    from vprim.data.dataset import require_unused
+    from vprim_cli.assignments import settings_from
+    from vprim_cli.bar import progress_bar
 
-    report = import_gathered(source, images, out, format)
+    if labels_only == bool(out):
+        raise VprimError("Give either --out DIR or --labels-only.")
+    if out:
+        require_unused(out)
+    settings = settings_from(ReadingSettings, assignments or ())
+    asked = ImportOptions(
+        format=format,
+        images=images,
+        mapping=mapping,
+        endpoint=settings.endpoint,
+        rename=_renaming(rename or []),
+        license=license,
+    )
+    with (
+        on_this_machine(locate(source, settings.max_source_bytes), asked) as (path, options),
+        progress_bar("import") as bar,
+    ):
+        report = import_source(path, out, name_of_source(source), options, bar) if out else count_labels(path, options)
     if as_json:
         typer.echo(report.model_dump_json())
         return
-    typer.echo(f"{report.format}: {report.images} pictures and {report.boxes} boxes in {out}")
+    typer.echo(f"{report.format}: {report.boxes} boxes" + (f" on {report.images} pictures in {out}" if out else ""))
     for label, boxes in report.per_class.items():
         typer.echo(f"{boxes:>9}  {label}")
     typer.echo(f"{report.ignored} ignored, {len(report.dropped)} dropped, {len(report.skipped)} files skipped.")

@@ -32,7 +32,8 @@ def submit(
     name: Name,
     recipe: Annotated[str, typer.Option(help="nano, smoke or a YAML file.")] = "nano",
     source: Annotated[
-        list[Path] | None, typer.Option(help="A COCO, YOLO or Pascal VOC folder. With none, demo data stands in.")
+        list[str] | None,
+        typer.Option(help="A folder, zip file, label file, hf://ID or s3://PATH. With none, demo data stands in."),
     ] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,

@@ -7,11 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vprim.curation.gathering import extent_of
+from vprim.curation.remote.source import is_remote
+from vprim.curation.sources import name_of_source
 from vprim.data.sample import Record
 from vprim.errors import VprimError
 from vprim.evaluation.scores import Scores
 from vprim.home import home
-from vprim.platform.runs import Run, Status
+from vprim.platform.runs import Run, Sources, Status
 from vprim.platform.tracking import Tracker
 from vprim.settings import require_known
 from vprim.stages.catalog import STAGES
@@ -114,23 +117,27 @@ def _carry_out(run: Run, arguments: Mapping[str, str], watch: Watch) -> Outcome:
     return outcome_of(run)
 
 
-def _name_sources(sources: Sequence[Path]) -> dict[str, Path]:
-    named: dict[str, Path] = {}
-    for source in sources:
-        folder = source.expanduser().resolve()
-        if not folder.is_dir():
-            raise VprimError(f"The source {source} is not a folder.")
-        if home().is_relative_to(folder):
-            raise VprimError(f"The source {source} holds vprim's own state, {home()}. Set VPRIM_HOME to another place.")
-        if named.setdefault(folder.name, folder) != folder:
-            raise VprimError(f"The sources {named[folder.name]} and {folder} have the same name. Rename one folder.")
+def _local(source: Path | str) -> Path:
+    path = Path(source).expanduser()
+    if home().is_relative_to(extent_of(path)):
+        raise VprimError(f"The source {source} holds vprim's own state, {home()}. Set VPRIM_HOME to another place.")
+    return path.resolve()
+
+
+def _name_sources(sources: Sequence[Path | str]) -> Sources:
+    named: Sources = {}
+    for given in sources:
+        source = given if is_remote(given) else _local(given)
+        name = name_of_source(source)
+        if named.setdefault(name, source) != source:
+            raise VprimError(f"The sources {named[name]} and {source} have the same name. Rename one of them.")
     return named
 
 
 def submit(
     pipeline: str = "full",
     recipe: str = "nano",
-    sources: Sequence[Path] = (),
+    sources: Sequence[Path | str] = (),
     assignments: Sequence[str] = (),
     watch: Watch = lambda run: None,
 ) -> Outcome:

@@ -2,11 +2,14 @@
 
 import io
 import json
+import zipfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
-from vprim.curation.importing import import_source
+from vprim.curation.importing import ImportOptions, import_source
 from vprim.curation.writers import Picture
 from vprim.data.dataset import Dataset
 from vprim.data.images import encode, resize
@@ -69,9 +72,9 @@ def voc(*boxes, file="a.png", name="cat", extra=""):
     return f"<annotation><filename>{file}</filename>{objects}</annotation>"
 
 
-def load(folder, files, format=None):
+def load(folder, files, format=None, **options):
     """The report and the samples, by picture, of a source made of `files`."""
-    report = import_source(put(folder / "source", files), folder / "out", "s", format)
+    report = import_source(put(folder / "source", files), folder / "out", "s", ImportOptions(format=format, **options))
     return report, {sample.provenance.item: sample for sample in Dataset(folder / "out")}
 
 
@@ -81,3 +84,18 @@ def boxes(sample):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def zipped(files):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packing:
+        for name, content in files.items():
+            packing.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+def parquet(rows, features=None):
+    table, file = pa.Table.from_pylist(rows), io.BytesIO()
+    metadata = {"huggingface": json.dumps({"info": {"features": features or {}}})}
+    pq.write_table(table.replace_schema_metadata(metadata), file)
+    return file.getvalue()

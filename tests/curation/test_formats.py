@@ -90,7 +90,7 @@ def test_coco_boxes_that_fit_both_ways_name_the_setting(tmp_path):
     report, samples = load(tmp_path, files)
     assert boxes(samples["a.png"]) == [("cat", (10, 20, 50, 80))]
     assert "coco-xyxy in crawl.formats" in report.notes[0]
-    report, samples = load(tmp_path, files, "coco-xyxy")
+    report, samples = load(tmp_path / "again", files, "coco-xyxy")
     assert (boxes(samples["a.png"]), report.notes) == (CAT, [])
 
 

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from curation.folders import PNG, boxes, coco, contents, load, put, saved, voc
+from curation.folders import PNG, boxes, coco, contents, load, put, saved, voc, zipped
+from vprim.curation.headers import read_header
 from vprim.curation.importing import import_source
 from vprim.data.images import decode
 from vprim.errors import VprimError
@@ -142,3 +145,42 @@ def test_public_sets_give_their_true_counts(
 def test_labels_without_pictures_say_so(shared_data, tmp_path):
     with pytest.raises(VprimError, match="coco labels but no pictures"):
         import_source(shared_data / "taco-coco-labels", tmp_path, "taco")
+
+
+@pytest.mark.parametrize(
+    ("archive", "cause"),
+    [
+        (lambda: zipped({"a.png": PNG, "../a.xml": "x"}), "leaves the source"),
+        (lambda: zipped({"C:\\a.xml": "x"}), "leaves the source"),
+        (lambda: zipped({"a.png": bytes(65 * 2**20)}), "past the limit for an archive"),
+        (lambda: zipped({"a.png": PNG})[:-30], "cannot be unpacked"),
+        (lambda: zipped({"a.png": PNG, "a.xml": '<!DOCTYPE a [<!ENTITY e "x">]><annotations/>'}), "XML entities"),
+        (lambda: zipped({"a.png": PNG, "x.csv": "file,label,x,y\n../../b.png,cat,5,5"}), "outside the source"),
+    ],
+)
+def test_bad_archives_are_refused(tmp_path, archive, cause):
+    with pytest.raises(VprimError, match=cause):
+        import_source(put(tmp_path, {"a.zip": archive()}) / "a.zip", tmp_path / "out", "s")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.zip"]
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [
+        saved(np.full((80, 100), 200, np.uint8), "JPEG", progressive=True),
+        saved(np.full((80, 100, 4), 200, np.uint8)),
+        saved(np.full((80, 100), 200 * 257, np.uint16)),
+    ],
+    ids=["grey", "RGBA", "16-bit"],
+)
+def test_pictures_of_any_depth_give_the_same_pixels(tmp_path, picture):
+    sample = load(tmp_path, {"é/a.JPG": picture, "é/a.xml": voc((10, 20, 40, 60))})[1]["é/a.JPG"]
+    assert boxes(sample) == [("cat", (10, 20, 40, 60))]
+    assert np.array_equal(decode(sample.images[0]), np.full((80, 100, 3), 200))
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(0, 700))
+def test_a_jpegs_size_is_right_or_unknown_wherever_it_is_cut(width, height, length):
+    photo = saved(np.zeros((height, width), np.uint8), "JPEG", comment=b"\xff\xc0 looks like a frame")
+    assert read_header(photo, "a").stored == (width, height)
+    assert read_header(photo[:length], "a") in (None, read_header(photo, "a"))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nsmallest
 from pathlib import Path
@@ -11,13 +12,16 @@ from pydantic import Field
 
 from vprim.curation.crawl import CrawlReport
 from vprim.curation.duplicates import Fingerprint, find_copies, find_repeats
+from vprim.curation.gathering import open_source
 from vprim.curation.layout import Split
 from vprim.curation.pictures import digest_of, labels_of, lot, pixels_of
 from vprim.curation.review import ReviewReport
-from vprim.data.dataset import Dataset, write_dataset
+from vprim.data.dataset import Dataset, Manifest, write_dataset
+from vprim.data.images import decode
 from vprim.data.sample import Pool, Record, Sample
 from vprim.data.versioned import Versioned
 from vprim.errors import VprimError
+from vprim.parallel import in_threads
 from vprim.progress import Progress
 from vprim.settings import Settings, require_known
 
@@ -37,6 +41,8 @@ class BalanceSettings(Settings):
     """Pictures are duplicates when their 32x32 thumbnails differ nowhere by more than this many levels of 255."""
     incomplete: dict[str, list[str]] = Field(default_factory=dict)
     """By source name, the classes whose objects are not all labelled."""
+    evaluation_sets: tuple[Path, ...] = ()
+    """Further data sets or folders of pictures, such as benchmarks, whose copies must not be trained on."""
     seed: int = 0
     """Decides every draw."""
 
@@ -129,6 +135,34 @@ def _fingerprint(dataset: Dataset, pictures: Sequence[_Picture]) -> Iterator[tup
             yield picture, Fingerprint.of(pixels)
 
 
+def _choose(
+    dataset: Dataset, settings: BalanceSettings
+) -> tuple[list[_Picture], HeldOutBy, list[tuple[_Picture, Fingerprint]]]:
+    """All that is decided within one source."""
+    pictures = _list_pictures(dataset)
+    held_out_by = _hold_out(pictures, settings)
+    _sample_categories(pictures, settings)
+    return pictures, held_out_by, list(_fingerprint(dataset, pictures))
+
+
+def _pictures_in(place: Path) -> Iterator[tuple[str, bytes]]:
+    if (place / Manifest.FILE).is_file():
+        yield from ((sample.id, image) for sample in Dataset(place) for image in sample.images)
+    else:
+        with open_source(place) as folder:
+            yield from ((f"{place.name}/{name}", folder.picture(name)[0]) for name in folder.pictures)
+
+
+def _evaluation_pictures(place: Path) -> list[tuple[_Picture, Fingerprint]]:
+    printed = []
+    for name, encoded in _pictures_in(place.expanduser()):
+        with suppress(VprimError):
+            printed.append((_Picture(name, b"", "test", frozenset(), "eval"), Fingerprint.of(decode(encoded))))
+    if not printed:
+        raise VprimError(f"balance.evaluation_sets names {place}, which holds no picture that can be read.")
+    return printed
+
+
 def _deduplicate(printed: Sequence[tuple[_Picture, Fingerprint]], tolerance: float) -> dict[str, str]:
     def pool(name: Pool) -> tuple[list[_Picture], list[Fingerprint]]:
         members = [pair for pair in printed if pair[0].fate == name]
@@ -194,14 +228,13 @@ def _kept_sources(crawled: Path, reviewed: Path, settings: BalanceSettings) -> d
 def balance(crawled: Path, reviewed: Path, settings: BalanceSettings, out: Path, progress: Progress) -> BalanceReport:
     """Writes the data sets `out/<pool>/<source>` that are not empty, and `out/balance.json`."""
     datasets = _kept_sources(crawled, reviewed, settings)
+    printed = [picture for place in settings.evaluation_sets for picture in _evaluation_pictures(place)]
     sources: dict[str, list[_Picture]] = {}
     held_out_by: dict[str, HeldOutBy] = {}
-    printed: list[tuple[_Picture, Fingerprint]] = []
-    for name, dataset in datasets.items():
-        sources[name] = pictures = _list_pictures(dataset)
-        held_out_by[name] = _hold_out(pictures, settings)
-        _sample_categories(pictures, settings)
-        printed += _fingerprint(dataset, pictures)
+    chosen = in_threads(lambda dataset: _choose(dataset, settings), list(datasets.values()), None)
+    for name, (pictures, held, prints) in zip(datasets, chosen, strict=True):
+        sources[name], held_out_by[name] = pictures, held
+        printed += prints
         progress.advance(len(sources), 2 * len(datasets))
     duplicate_of = _deduplicate(printed, settings.duplicate_tolerance)
     if not any(picture.fate == "train" for picture, _ in printed):

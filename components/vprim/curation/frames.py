@@ -1,8 +1,10 @@
 """Brings boxes from the frame that their file uses into pixels of the upright picture."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
-from vprim.curation.formats.reading import Entry
+from vprim.curation.folder import SourceFolder
+from vprim.curation.formats.reading import Entry, Row
 from vprim.curation.headers import Header, Size
 from vprim.primitives import PixelBox
 
@@ -48,23 +50,42 @@ def turned_since_labelling(entry: Entry, header: Header) -> bool:
 class Frames:
     """Decides once for a source, since one tool labelled all of it and most pictures alone give no evidence."""
 
-    def __init__(self, pictures: Sequence[tuple[Entry, Header]]) -> None:
-        sideways = [picture for picture in pictures if _declares_stored(*picture)]
-        self._labelled_as_stored = bool(sideways) and _gain(sideways) >= 0
-        self._resized = _gain([picture for picture in pictures if _declares_other(*picture)]) > 0
+    def __init__(self, folder: SourceFolder, entries: Sequence[Entry]) -> None:
+        self._folder, self._entries = folder, entries
+
+    @cached_property
+    def _mismatched(self) -> list[tuple[Entry, Header]]:
+        """Takes a pass over the pictures, which a source whose sizes are right never needs."""
+        sized = ((one, self._folder.header(one.picture)) for one in self._entries if one.picture and one.declared)
+        return [
+            (entry, header)
+            for entry, header in sized
+            if header and entry.declared != header.upright and not turned_since_labelling(entry, header)
+        ]
+
+    @cached_property
+    def _labelled_as_stored(self) -> bool:
+        sideways = [picture for picture in self._mismatched if _declares_stored(*picture)]
+        return bool(sideways) and _gain(sideways) >= 0
+
+    @cached_property
+    def _resized(self) -> bool:
+        return _gain([picture for picture in self._mismatched if _declares_other(*picture)]) > 0
 
     def _turns(self, entry: Entry, header: Header) -> bool:
-        return self._labelled_as_stored and header.orientation != 1 and entry.declared == header.stored
+        return header.orientation != 1 and entry.declared == header.stored and self._labelled_as_stored
 
-    def upright(self, box: PixelBox, entry: Entry, header: Header) -> PixelBox:
+    def upright(self, entry: Entry, header: Header) -> list[tuple[Row, PixelBox | None]]:
         width, height = header.upright
         if entry.fractions:
-            return _scale(box, width, height)
+            x, y = float(width), float(height)
+            return [(row, row.box and _scale(row.box, x, y)) for row in entry.rows]
         if self._turns(entry, header):
-            return header.turn_upright(box)
-        if self._resized and entry.declared and _declares_other(entry, header):
-            return _scale(box, width / entry.declared[0], height / entry.declared[1])
-        return box
+            return [(row, row.box and header.turn_upright(row.box)) for row in entry.rows]
+        if entry.declared and _declares_other(entry, header) and self._resized:
+            x, y = width / entry.declared[0], height / entry.declared[1]
+            return [(row, row.box and _scale(row.box, x, y)) for row in entry.rows]
+        return [(row, row.box) for row in entry.rows]
 
     def note(self, entry: Entry, header: Header) -> str | None:
         """What the user should know about a picture that is not as its labels declare."""

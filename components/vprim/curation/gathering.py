@@ -1,36 +1,61 @@
-"""Importing labels whose pictures lie in another folder, into a folder that holds nothing yet."""
+"""A folder, a zip file or a label file, with pictures that may lie elsewhere, as one folder of files."""
 
-import shutil
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from vprim.curation.folder import SourceFolder
-from vprim.curation.importing import ImportReport, import_source
-from vprim.data.dataset import require_unused
+from vprim.curation.archives import unpack
+from vprim.curation.folder import PICTURE_SUFFIXES, SourceFolder, is_hidden, list_files
+from vprim.curation.layout import names_a_role
 from vprim.errors import VprimError
 
 
-def _gather(source: Path, images: Path, into: Path) -> None:
-    labels, pictures = {source.name: source}, SourceFolder(images)
-    if not source.is_file():
-        labels = {name: source / name for name in SourceFolder(source).files}
-    extra = [name for name in pictures.pictures if not (images / name).resolve().is_relative_to(source.resolve())]
-    for name, path in (labels | {f"images/{name}": images / name for name in extra}).items():
-        (into / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, into / name)
+def _is_zip(source: Path) -> bool:
+    return source.is_file() and source.suffix.lower() == ".zip"
 
 
-def import_gathered(source: Path, images: Path | None, out: Path, format: str | None) -> ImportReport:
-    """`source` is a folder, or a label file whose pictures are in `images` or else beside it."""
-    require_unused(out)
-    name = source.resolve().stem if source.is_file() else source.resolve().name
-    if images is None and not source.is_file():
-        return import_source(source, out, name, format)
-    # Readers never leave their source folder, so labels and pictures are copied into one.
-    with TemporaryDirectory() as temporary:
-        together = Path(temporary).resolve()
-        _gather(source, images or source.parent, together)
-        try:
-            return import_source(together, out, name, format)
-        except VprimError as error:
-            raise VprimError(str(error).replace(str(together), str(source))) from None
+def extent_of(source: Path) -> Path:
+    """The file or folder that holds all that is read. A label file's pictures lie beside it, or beside its folder."""
+    if not source.exists():
+        raise VprimError(f"There is no {source}. A source is a folder, a zip file, a label file, hf://ID or s3://PATH.")
+    source = source.resolve()
+    if source.is_dir() or _is_zip(source):
+        return source
+    return source.parent.parent if names_a_role(source.parent.name) else source.parent
+
+
+def _open(source: Path, images: Path | None, scratch: Path) -> SourceFolder:
+    root = extent_of(source)
+    if _is_zip(source):
+        folder = SourceFolder(root, [], scratch)
+        folder.include(unpack(root, scratch / "archive"))
+    elif source.is_file() and images:
+        # Its neighbours may name its classes.
+        beside = [path for path in source.parent.iterdir() if path.is_file() and not is_hidden(path.name)]
+        names = [path.name for path in beside if path.suffix.lower() not in PICTURE_SUFFIXES and not path.is_symlink()]
+        folder = SourceFolder(source.parent.resolve(), names, scratch)
+    else:
+        folder = SourceFolder(root, list(list_files(root)), scratch)
+    # A YOLO YAML stands for its whole folder.
+    if source.is_file() and source.suffix.lower() not in (".zip", ".yaml", ".yml"):
+        folder.label_file = source.resolve().relative_to(folder.root).as_posix()
+    if images and not (folder.pictures and images.resolve().is_relative_to(folder.root)):
+        pictures = [name for name in list_files(images) if name.lower().endswith(PICTURE_SUFFIXES)]
+        folder.include({f"images/{name}": images / name for name in pictures})
+    return folder
+
+
+@contextmanager
+def open_source(source: Path, images: Path | None = None, inner_zips: bool = False) -> Iterator[SourceFolder]:
+    """With `inner_zips`, `data/train.zip` stands for a folder `data/train`, as in repositories."""
+    try:
+        with TemporaryDirectory() as scratch:
+            folder = _open(source, images, Path(scratch))
+            for number, file in enumerate(folder.ending(".zip") if inner_zips else ()):
+                members = unpack(Path(folder.path(file)), Path(scratch, f"archive-{number}"))
+                folder.include({f"{posixpath.splitext(file)[0]}/{name}": path for name, path in members.items()})
+            yield folder
+    except PermissionError as error:
+        raise VprimError(f"There is no permission to use {error.filename}. Change its permissions.") from None

@@ -1,8 +1,9 @@
 """A picture's size and EXIF orientation, read without decoding its pixels."""
 
+import io
+import struct
 import warnings
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
@@ -11,12 +12,13 @@ from vprim.primitives import PixelBox
 
 MAX_PICTURE_BYTES = 100 * 2**20
 MAX_PICTURE_PIXELS = 100_000_000
+_JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
+_JPEG_TABLES = (0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE)
 
 Size = tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     stored: tuple[int, int]
     """Width and height before the orientation is applied."""
     orientation: int = 1
@@ -37,34 +39,56 @@ class Header:
         return left, top, right, bottom
 
 
-def _header_of(image: Image.Image) -> Header:
+def too_large(name: str) -> VprimError:
+    return VprimError(
+        f"{name} is larger than the limit for a picture ({MAX_PICTURE_PIXELS // 10**6} megapixels, "
+        f"{MAX_PICTURE_BYTES // 2**20} MiB). Shrink it with its labels, or move it out of the source."
+    )
+
+
+def _orientation(block: bytes) -> int:
     # Not `image.getexif()`: it decodes PNG files, and it obeys XMP tags, which `data.images.decode` does not.
     exif = Image.Exif()
     try:
-        exif.load(image.info.get("exif", b""))
-    except SyntaxError:
-        return Header(image.size)
-    orientation = exif.get(ExifTags.Base.Orientation)
-    return Header(image.size, int(orientation) if orientation and orientation in range(1, 9) else 1)
+        with warnings.catch_warnings(action="ignore"):
+            exif.load(block)
+            orientation = exif.get(ExifTags.Base.Orientation)
+    except (SyntaxError, struct.error):
+        return 1
+    return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
-def read_header(path: Path) -> Header | None:
-    """None if the file is not a picture. A picture past the limits is an error."""
-    too_large = VprimError(
-        f"{path} is larger than the limit for a picture ({MAX_PICTURE_PIXELS // 10**6} megapixels, "
-        f"{MAX_PICTURE_BYTES // 2**20} MiB). Shrink it with its labels, or move it out of the source."
-    )
-    if path.stat().st_size > MAX_PICTURE_BYTES:
-        raise too_large
+def _plain_jpeg_header(encoded: bytes) -> Header | None:
+    """Steps over a JPEG's segments to its frame. For the commonest files, that saves Pillow's much slower opening."""
+    at, orientation = 2, None
+    while encoded.startswith(b"\xff\xd8") and at + 9 <= len(encoded):
+        mark, length, height, width = struct.unpack_from(">HHxHH", encoded, at)
+        if mark in _JPEG_FRAMES and width and height:
+            return Header((width, height), orientation or 1)
+        if mark not in _JPEG_TABLES and not 0xFFE0 <= mark <= 0xFFEF:
+            break
+        if mark == 0xFFE1 and encoded.startswith(b"Exif\0\0", at + 4):
+            orientation = orientation or _orientation(encoded[at + 4 : at + 2 + length])
+        at += 2 + length
+    return None
+
+
+def _any_header(encoded: bytes, name: str) -> Header | None:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            Image.open(path, formats=("JPEG", "PNG", "WEBP", "BMP", "TIFF")) as image,
+            Image.open(io.BytesIO(encoded), formats=("JPEG", "PNG", "WEBP", "BMP", "TIFF")) as image,
         ):
-            if image.width * image.height > MAX_PICTURE_PIXELS:
-                raise too_large
-            return _header_of(image)
+            return Header(image.size, _orientation(image.info.get("exif", b"")))
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise too_large(name) from None
     except (OSError, ValueError):
         return None
+
+
+def read_header(encoded: bytes, name: str) -> Header | None:
+    """None if it is not a picture. A picture past the limit is an error."""
+    header = _plain_jpeg_header(encoded) or _any_header(encoded, name)
+    if header and header.stored[0] * header.stored[1] > MAX_PICTURE_PIXELS:
+        raise too_large(name)
+    return header

@@ -1,24 +1,46 @@
-"""One labelled folder into one data set, accounting for every box that it holds."""
+"""One source into one data set, accounting for every box that it holds."""
 
-import re
-import unicodedata
-from collections import Counter, defaultdict
+import gc
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
+import msgspec
+from pydantic import Field
+
+from vprim.curation.cards import UNKNOWN_LICENSE, license_of
+from vprim.curation.checking import Checker, ClassNames
 from vprim.curation.folder import SourceFolder
 from vprim.curation.formats import recognise
-from vprim.curation.formats.reading import Entry, Loss, Reading, Row
-from vprim.curation.frames import Frames, fits, turned_since_labelling
-from vprim.curation.headers import Header
-from vprim.curation.layout import Split, fold, folder_split, most_held_out
-from vprim.data.dataset import write_dataset
-from vprim.data.sample import LabelledObject, Labels, Provenance, Record, Sample
+from vprim.curation.formats.mapping import FieldMapping
+from vprim.curation.formats.reading import Loss
+from vprim.curation.gathering import open_source
+from vprim.curation.layout import fold
+from vprim.data.dataset import Row, require_unused, write_rows
+from vprim.data.sample import Record
 from vprim.errors import VprimError
+from vprim.judges.endpoint import EndpointSettings
 from vprim.primitives import PixelBox
+from vprim.progress import SILENT, Progress
+from vprim.settings import require_known
 
-_THINNEST = 0.5
+_PROGRESS_EVERY = 256
+
+
+class ImportOptions(Record):
+    format: str | None = None
+    """Recognised from the files unless it is named."""
+    images: Path | None = None
+    mapping: Path | None = None
+    """A field mapping, for a table."""
+    endpoint: EndpointSettings | None = None
+    """Proposes a field mapping where there is none."""
+    rename: dict[str, str] = Field(default_factory=dict)
+    license: str | None = None
+    inner_zips: bool = False
+    train_only: bool = False
 
 
 class ImportReport(Record):
@@ -26,6 +48,7 @@ class ImportReport(Record):
 
     format_version: int = 1
     format: str
+    license: str = UNKNOWN_LICENSE
     images: int
     boxes: int
     """Single objects kept."""
@@ -40,86 +63,32 @@ class ImportReport(Record):
     notes: list[str]
 
 
-@dataclass
-class _Picture:
-    header: Header
-    split: Split | None = None
-    objects: list[LabelledObject] = field(default_factory=list)
-    lost_labels: set[str] = field(default_factory=set)
-    """The classes of its dropped boxes; an empty name where the class is unknown."""
+class _Object(msgspec.Struct, gc=False):
+    label: str
+    box: PixelBox
+    ignore: bool
 
 
-def _tidy(label: str) -> str:
-    """One spelling for names that differ only in ways that nobody can see."""
-    return re.sub(r"[\s\0]+", " ", unicodedata.normalize("NFC", label)).strip()
+class _Labels(msgspec.Struct, gc=False, tag="labels", tag_field="kind"):
+    """Is stored as `data.sample.Labels` is, and is much quicker to make."""
+
+    width: int
+    height: int
+    objects: list[_Object]
+    incomplete: list[str]
+    exhaustive: bool
 
 
-def _problem(row: Row, label: str, box: PixelBox | None, header: Header) -> str | None:
-    if box is None:
-        return row.problem
-    if not label:
-        return "its class has no name"
-    if not fits(box, header.upright):
-        return "it lies far outside the picture"
-    if 0 < max(box) <= 1:
-        return "it is in fractions of the picture, where pixels are expected"
-    left, top, right, bottom = _clip(box, header)
-    return "it has no area" if min(right - left, bottom - top) < _THINNEST else None
-
-
-def _clip(box: PixelBox, header: Header) -> PixelBox:
-    sides = header.upright * 2
-    left, top, right, bottom = (round(min(max(0.0, at), side), 2) for at, side in zip(box, sides, strict=True))
-    return left, top, right, bottom
-
-
-class _Collector:
-    """Checks a reading against the pictures, and adds what it cannot keep to that reading's losses."""
-
-    def __init__(self, folder: SourceFolder, reading: Reading) -> None:
-        self.reading = reading
-        self.pictures: dict[str, _Picture] = {}
-        self.clipped = 0
-        usable: list[tuple[str, Entry, Header]] = []
-        for entry in reading.entries:
-            if entry.picture is None:
-                self._skip(entry, "its picture is not in the source, or several there have its name")
-            elif (header := folder.header(entry.picture)) is None:
-                self._skip(entry, f"{entry.picture} is not a picture that can be read")
-            elif turned_since_labelling(entry, header):
-                self._skip(entry, f"{entry.picture} was turned after it was labelled, and nothing says which way")
-            else:
-                usable.append((entry.picture, entry, header))
-        self.frames = Frames([(entry, header) for _, entry, header in usable])
-        for item, entry, header in usable:
-            self._add(item, entry, header)
-        mentioned = {entry.picture for entry in reading.entries}
-        reading.skipped += [
-            Loss(where=one, reason="it has no labels") for one in folder.pictures if one not in mentioned
-        ]
-
-    def _skip(self, entry: Entry, reason: str) -> None:
-        self.reading.skipped.append(Loss(where=entry.where, reason=reason))
-        self.reading.dropped += [Loss(where=row.where, reason=reason) for row in entry.rows]
-
-    def _add(self, item: str, entry: Entry, header: Header) -> None:
-        picture = self.pictures.setdefault(item, _Picture(header))
-        picture.split = most_held_out((picture.split, entry.split or folder_split(item)))
-        if note := self.frames.note(entry, header):
-            self.reading.notes.append(note)
-        seen = set(picture.objects)
-        for row in entry.rows:
-            label = _tidy(row.label or "")
-            box = row.box and self.frames.upright(row.box, entry, header)
-            if (problem := _problem(row, label, box, header)) or box is None:
-                self.reading.dropped.append(Loss(where=row.where, reason=problem))
-                picture.lost_labels.add(label)
-            elif (labelled := LabelledObject(label=label, box=_clip(box, header), ignore=row.ignore)) in seen:
-                self.reading.dropped.append(Loss(where=row.where, reason="it repeats another box of its picture"))
-            else:
-                seen.add(labelled)
-                picture.objects.append(labelled)
-                self.clipped += any(abs(a - b) > 0.01 for a, b in zip(box, labelled.box, strict=True))
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Readers make many objects and no cycles, and searching those again and again is slow."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _class_notes(classes: Iterable[str]) -> Iterator[str]:
@@ -129,59 +98,113 @@ def _class_notes(classes: Iterable[str]) -> Iterator[str]:
     for labels in spellings.values():
         if len(labels) > 1:
             yield f"The classes {' and '.join(map(repr, labels))} differ only in letter case, and were kept apart."
-    if all(label.isdigit() for label in spellings):
-        yield "The class names are only numbers. Name the classes, so that a prompt can ask for them."
+    if spellings and all(label.isdigit() for label in spellings):
+        yield "The class names are only numbers. Name them with --rename 0=NAME or crawl.rename, so prompts can ask."
 
 
-def _samples(folder: SourceFolder, name: str, pictures: dict[str, _Picture], classes: set[str]) -> Iterator[Sample]:
-    for item, picture in sorted(pictures.items()):
-        width, height = picture.header.upright
-        objects = sorted(picture.objects, key=lambda one: (one.box, one.label, one.ignore))
-        # A dropped box may leave a real object unlabelled, so its class cannot be counted in this picture.
-        incomplete = classes if "" in picture.lost_labels else picture.lost_labels
-        yield Sample(
-            id=f"{name}/{item}",
-            task="detection",
-            images=(folder.read(item),),
-            truth=Labels(width=width, height=height, objects=tuple(objects), incomplete=tuple(sorted(incomplete))),
-            provenance=Provenance(source=name, item=item, split=picture.split),
+class _Import:
+    def __init__(self, folder: SourceFolder, options: ImportOptions) -> None:
+        self.folder, self.options = folder, options
+        mapping = FieldMapping.read(options.mapping) if options.mapping else None
+        self.format, files = recognise(folder, options.format, mapping, options.endpoint)
+        self.reading = self.format.read(folder, files)
+        self.license = options.license or license_of(folder)
+        self.checker = self._new_checker()
+
+    def _new_checker(self) -> Checker:
+        return Checker(self.folder, self.reading, ClassNames(self.options.rename), self.options.train_only)
+
+    @cached_property
+    def _classes(self) -> set[str]:
+        """Takes a pass of its own, which only a source with a loss of unknown class needs."""
+        return {label for one in self._new_checker().pictures() for _, label, ignore in one.objects if not ignore}
+
+    def samples(self, name: str, progress: Progress) -> Iterator[Row]:
+        for number, picture in enumerate(self.checker.pictures()):
+            if number % _PROGRESS_EVERY == 0:
+                progress.advance(number, len(self.reading.entries))
+            width, height = picture.header.upright
+            # A dropped box may leave a real object unlabelled, so its class cannot be counted in this picture.
+            unsure = (picture.unsure | self._classes) - {""} if "" in picture.unsure else picture.unsure
+            objects = [_Object(label, box, ignore) for box, label, ignore in sorted(picture.objects)]
+            labels = _Labels(width, height, objects, sorted(unsure), self.reading.exhaustive)
+            license = self.options.license or picture.license or self.license
+            yield {
+                "id": f"{name}/{picture.item}",
+                "task": "detection",
+                "images": (picture.encoded,),
+                "prompt": "",
+                "think": False,
+                "truth": msgspec.json.encode(labels),
+                "provenance": {"source": name, "item": picture.item, "split": picture.split, "license": license},
+            }
+        self._require_boxes()
+
+    def _require_boxes(self) -> None:
+        if not self.checker.per_class:
+            losses = self.checker.dropped + self.checker.skipped
+            cause = f" The first loss is {losses[0].where}: {losses[0].reason}." if losses else ""
+            raise VprimError(f"{self.folder.root} holds no usable box.{cause} Correct its {self.format.name} labels.")
+        spelt = {ClassNames.tidy(label) for label in self.checker.names if label}
+        require_known(map(ClassNames.tidy, self.options.rename), sorted(spelt), "The renaming", "class")
+
+    def report(self) -> ImportReport:
+        checker = self.checker
+        return ImportReport(
+            format=self.format.name,
+            license=self.license,
+            images=checker.images,
+            boxes=checker.per_class.total(),
+            per_class=dict(sorted(checker.per_class.items())),
+            ignored=checker.ignored,
+            dropped=checker.dropped,
+            clipped=checker.clipped,
+            skipped=checker.skipped,
+            notes=[*checker.notes, *_class_notes(sorted(checker.per_class))],
         )
 
 
-def _import(folder: SourceFolder, out: Path, name: str, format: str | None) -> ImportReport:
-    reader, files = recognise(folder, format)
-    if not folder.pictures:
-        raise VprimError(
-            f"{folder.root} holds {reader.name} labels but no pictures. Put their pictures in that folder."
-        )
-    reading = reader.read(folder, files)
-    collected = _Collector(folder, reading)
-    objects = [one for picture in collected.pictures.values() for one in picture.objects]
-    per_class = dict(sorted(Counter(one.label for one in objects if not one.ignore).items()))
-    if not per_class:
-        cause = next(
-            (f" The first loss is {loss.where}: {loss.reason}." for loss in reading.dropped + reading.skipped), ""
-        )
-        raise VprimError(f"{folder.root} holds no usable box.{cause} Correct its {reader.name} labels.")
-    write_dataset(out, _samples(folder, name, collected.pictures, set(per_class)))
-    return ImportReport(
-        format=reader.name,
-        images=len(collected.pictures),
-        boxes=sum(per_class.values()),
-        per_class=per_class,
-        ignored=sum(one.ignore for one in objects),
-        dropped=reading.dropped,
-        clipped=collected.clipped,
-        skipped=reading.skipped,
-        notes=[*reading.notes, *_class_notes(per_class)],
-    )
+def count_labels(source: Path, options: ImportOptions) -> ImportReport:
+    """Accounts for a source's labels without its pictures, and writes nothing."""
+    with open_source(source, options.images, options.inner_zips) as folder:
+        work = _Import(folder, options)
+        work.checker.count_without_pictures()
+        return work.report()
 
 
-def import_source(source: Path, out: Path, name: str, format: str | None = None) -> ImportReport:
-    """Writes the data set `out`. The format is recognised from the files unless it is named."""
-    if out.resolve() == source.resolve():
-        raise VprimError(f"The data set cannot be written over its source, {source}. Choose another folder.")
+def _write(work: _Import, out: Path, name: str, progress: Progress) -> None:
+    existed = out.exists()
     try:
-        return _import(SourceFolder(source), out, name, format)
-    except PermissionError as error:
-        raise VprimError(f"There is no permission to use {error.filename}. Change its permissions.") from None
+        write_rows(out, work.samples(name, progress))
+    except BaseException:
+        with suppress(OSError):
+            for shard in out.glob("part-*.parquet"):
+                shard.unlink()
+            if not existed:
+                out.rmdir()
+        raise
+    if work.reading.mapping:
+        work.reading.mapping.save(out)
+
+
+@_without_cycle_collection()
+def import_source(
+    source: Path, out: Path, name: str, options: ImportOptions | None = None, progress: Progress = SILENT
+) -> ImportReport:
+    """Writes the data set `out`, or nothing."""
+    options = options or ImportOptions()
+    if out.resolve() == source.resolve():
+        raise VprimError(f"The data set cannot be written over its source, {source}. Choose a new folder.")
+    require_unused(out)
+    with open_source(source, options.images, options.inner_zips) as folder:
+        work = _Import(folder, options)
+        if not folder.pictures and not any(entry.picture for entry in work.reading.entries):
+            work.checker.count_without_pictures()
+            counts = work.report()
+            raise VprimError(
+                f"{folder.root} holds {counts.format} labels but no pictures: {counts.boxes:,} boxes, "
+                f"{counts.ignored:,} ignored and {len(counts.dropped):,} dropped, for {len(work.reading.entries):,} "
+                "absent pictures. Put the pictures in that folder, or name theirs with --images."
+            )
+        _write(work, out, name, progress)
+        return work.report()

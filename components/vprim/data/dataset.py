@@ -1,12 +1,14 @@
 """Data sets on disk: Parquet shards beside a manifest. Hugging Face `datasets` opens them as they are."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
@@ -49,12 +51,37 @@ class Manifest(Versioned):
     shards: tuple[Shard, ...]
 
 
-def _to_row(sample: Sample) -> dict[str, Any]:
-    return vars(sample) | {
-        "images": [{"bytes": image, "path": None} for image in sample.images],
-        "truth": sample.truth and sample.truth.model_dump_json(),
-        "provenance": vars(sample.provenance),
-    }
+Row = dict[str, Any]
+"""A sample's fields as they are stored: its truth is JSON, and its provenance a dict. What is left out is null."""
+
+
+def _to_row(sample: Sample) -> Row:
+    truth = sample.truth and sample.truth.model_dump_json()
+    return vars(sample) | {"truth": truth, "provenance": vars(sample.provenance)}
+
+
+def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
+    """From buffers, since `pa.array` imports pandas, which takes longer than writing many shards."""
+
+    def offsets(parts: Sequence[Sized]) -> pa.Buffer:
+        return pa.py_buffer(array("i", accumulate(map(len, parts), initial=0)))
+
+    def bits(flags: list[bool]) -> pa.Buffer:
+        return pa.py_buffer(np.packbits(np.array(flags, bool), bitorder="little"))
+
+    if values.count(None) == len(values):
+        return pa.nulls(len(values), kind)
+    if pa.types.is_struct(kind):
+        children = [_column([one.get(field.name) for one in values], field.type) for field in kind]
+        return pa.Array.from_buffers(kind, len(values), [None], children=children)
+    if pa.types.is_list(kind):
+        pictures = _column([{"bytes": image} for images in values for image in images], kind.value_type)
+        return pa.Array.from_buffers(kind, len(values), [None, offsets(values)], children=[pictures])
+    if pa.types.is_boolean(kind):
+        return pa.Array.from_buffers(kind, len(values), [None, bits(values)])
+    parts = [one.encode() if isinstance(one, str) else one or b"" for one in values]
+    buffers = [bits([one is not None for one in values]), offsets(parts), pa.py_buffer(b"".join(parts))]
+    return pa.Array.from_buffers(kind, len(values), buffers)
 
 
 def _from_row(row: dict[str, Any]) -> Sample:
@@ -69,7 +96,12 @@ def shard_file(number: int) -> str:
 
 def write_shard(folder: Path, number: int, samples: Iterable[Sample]) -> Shard:
     """Shards may be written by different processes; `write_manifest` then makes them a data set."""
-    table = pa.Table.from_pylist([_to_row(sample) for sample in samples], schema=_SCHEMA)
+    return _write_shard(folder, number, list(map(_to_row, samples)))
+
+
+def _write_shard(folder: Path, number: int, rows: list[Row]) -> Shard:
+    columns = [_column([row.get(field.name) for row in rows], field.type) for field in _SCHEMA]
+    table = pa.Table.from_arrays(columns, schema=_SCHEMA)
     shard = Shard(file=shard_file(number), rows=table.num_rows)
     folder.mkdir(parents=True, exist_ok=True)
     # A shard that exists is whole, so interrupted work can go on from it.
@@ -84,23 +116,26 @@ def write_manifest(folder: Path, shards: Sequence[Shard]) -> "Dataset":
     return Dataset(folder)
 
 
-def _next_shard(samples: Iterator[Sample]) -> list[Sample]:
+def _next_shard(rows: Iterator[Row]) -> list[Row]:
     taken, size = [], 0
-    for sample in islice(samples, SHARD_ROWS):
-        taken.append(sample)
-        size += sum(map(len, sample.images))
+    for row in islice(rows, SHARD_ROWS):
+        taken.append(row)
+        size += sum(map(len, row["images"]))
         if size >= SHARD_BYTES:
             break
     return taken
 
 
-def write_dataset(folder: Path, samples: Iterable[Sample]) -> "Dataset":
-    """Holds one shard in memory at a time."""
-    remaining = iter(samples)
+def write_rows(folder: Path, rows: Iterator[Row]) -> "Dataset":
+    """Holds one shard in memory at a time. Rows are checked when they are read."""
     shards: list[Shard] = []
-    while taken := _next_shard(remaining):
-        shards.append(write_shard(folder, len(shards), taken))
+    while taken := _next_shard(rows):
+        shards.append(_write_shard(folder, len(shards), taken))
     return write_manifest(folder, shards)
+
+
+def write_dataset(folder: Path, samples: Iterable[Sample]) -> "Dataset":
+    return write_rows(folder, map(_to_row, samples))
 
 
 class Dataset:

@@ -24,9 +24,13 @@ class Record(BaseModel):
 class LabelledObject(Record):
     label: str
     box: PixelBox
-    """Left, top, right and bottom, in pixels of the upright picture."""
+    """Left, top, right and bottom, in pixels of the upright picture. A labelled point has no extent."""
     ignore: bool = False
     """A crowd or ignore region: not one object, and it makes its class uncountable in this picture."""
+
+    @property
+    def is_point(self) -> bool:
+        return self.box[:2] == self.box[2:]
 
 
 class Labels(Record):
@@ -38,6 +42,8 @@ class Labels(Record):
     objects: tuple[LabelledObject, ...]
     incomplete: tuple[str, ...] = ()
     """Classes whose objects are not all labelled: they yield neither counts nor "there is none"."""
+    exhaustive: bool = True
+    """Every class of its source was looked for, so one without an object here is absent."""
 
 
 class Targets(Record):

@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from vprim.curation.balance import BalanceReport
-from vprim.curation.crawl import CrawlReport
-from vprim.curation.review import ReviewReport
 from vprim.data.curve import Curve
 from vprim.data.dataset import Dataset
-from vprim.data.images import data_url
 from vprim.evaluation import charts
 from vprim.evaluation.examples import examples_of, templates
+from vprim.evaluation.funnel import funnel_of
 from vprim.evaluation.scores import Replies, Scores
 
 
@@ -28,7 +25,6 @@ def render_report(
     samples = {name: examples_of(dataset, replies[name], examples) for name, dataset in benchmarks.items()}
     # Tasks that ask for thinking come first, and of those the generated ones.
     order = sorted(samples, key=lambda name: (not samples[name][0].sample.think, "." in name, name))
-    reviews = ReviewReport.load(reviewed).sources
     curves = {name: Curve.load(folder) for name, folder in evaluations.items() if (folder / Curve.FILE).exists()}
     return (
         templates()
@@ -39,12 +35,6 @@ def render_report(
             examples={name: samples[name] for name in order},
             charts=[charts.chart_of(name, curve.points) for name, curve in curves.items()],
             chart_size=(charts.WIDTH, charts.HEIGHT),
-            crawl=CrawlReport.load(crawled),
-            reviews=reviews,
-            review_pictures={
-                name: [data_url((reviewed / path).read_bytes()) for path in review.pictures]
-                for name, review in reviews.items()
-            },
-            balance=BalanceReport.load(balanced).sources,
+            **funnel_of(crawled, reviewed, balanced),
         )
     )

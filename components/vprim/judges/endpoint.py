@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
-from vprim.data.images import data_url
 from vprim.data.versioned import Versioned
 from vprim.errors import VprimError
 from vprim.home import home
@@ -115,6 +114,8 @@ def _messages(instructions: str, material: Mapping[str, str], jpeg: bytes | None
     quoted = json.dumps(material).replace("<", "\\u003c").replace(">", "\\u003e")
     content: Any = quoted
     if jpeg:
+        from vprim.data.images import data_url  # OpenCV is large, and importing labels needs none of it
+
         content = [{"type": "image_url", "image_url": {"url": data_url(jpeg)}}, {"type": "text", "text": quoted}]
     return [{"role": "system", "content": instructions}, {"role": "user", "content": content}]
 

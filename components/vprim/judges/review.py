@@ -46,6 +46,18 @@ class Verdict(Record):
     checks: dict[str, Check]
 
 
+def verdict_of(checks: dict[str, Check], flawed_share: float, judge: str) -> Verdict:
+    failed = [check for check in checks.values() if check.status == "failed"]
+    telling = failed or [check for check in checks.values() if check.share != 0]
+    return Verdict(
+        verdict="DISCARD" if failed else "KEEP",
+        score=round(10 * (1 - flawed_share)),
+        reason=" ".join(dict.fromkeys(check.detail for check in telling)) or "No defect was found.",
+        judge=judge,
+        checks=checks,
+    )
+
+
 class ReviewJudge(Protocol):
     def semantic(self, evidence: Evidence) -> Verdict:
         """Step I: `machine_codes`, `private_entities` and `ambiguous_labels`."""

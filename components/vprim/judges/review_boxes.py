@@ -98,7 +98,7 @@ def _misplaced(plain: Sequence[tuple[LabelledPicture, list[_Blob]]]) -> Check:
     )
 
 
-def _mega(sampled: Sequence[LabelledPicture]) -> Check:
+def check_mega_boxes(sampled: Sequence[LabelledPicture]) -> Check:
     count = sum(
         any(area(one.box) > MEGA_BOX * labels.width * labels.height for one in labels.objects if not one.ignore)
         for labels in (picture.labels for picture in sampled)
@@ -112,13 +112,14 @@ def _mega(sampled: Sequence[LabelledPicture]) -> Check:
 
 def check_boxes(evidence: Evidence) -> dict[str, Check]:
     plain = [(picture, blobs) for picture in evidence.pictures if (blobs := _find_blobs(picture.pixels))]
-    checkable = len(plain) > len(evidence.pictures) / 2
+    points = any(one.is_point for picture in evidence.pictures for one in picture.labels.objects)
+    checkable = len(plain) > len(evidence.pictures) / 2 and not points
     unchecked = Check(
         status="not checked",
-        detail="Missing and misplaced boxes were not checked: rules find objects only on a plain background.",
+        detail="Missing and misplaced boxes were not checked: rules need boxes on a plain background.",
     )
     return {
         "missing_annotations": _missing(plain) if checkable else unchecked,
         "truncation_and_offset": _misplaced(plain) if checkable else unchecked,
-        "mega_boxes": _mega(evidence.sampled),
+        "mega_boxes": check_mega_boxes(evidence.sampled),
     }

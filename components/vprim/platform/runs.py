@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Container
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -14,6 +14,8 @@ from vprim.home import home
 from vprim.platform.store import Store, Stored
 
 Status = Literal["running", "succeeded", "failed", "interrupted"]
+Address = Annotated[str, Field(pattern=r"^(hf|s3)://")]
+Sources = dict[str, Annotated[Address | Path, Field(union_mode="left_to_right")]]
 
 
 class RunRecord(Versioned):
@@ -23,7 +25,7 @@ class RunRecord(Versioned):
     recipe: str
     settings: dict[str, Any]
     """The whole recipe, with every override applied."""
-    sources: dict[str, Path]
+    sources: Sources
     based_on: str | None = None
     """The run whose inputs a single stage is run on."""
     started: float = Field(default_factory=time.time)
@@ -60,7 +62,7 @@ class Run:
 
     @classmethod
     def create(
-        cls, pipeline: str, recipe: str, settings: dict[str, Any], sources: dict[str, Path], based_on: str | None = None
+        cls, pipeline: str, recipe: str, settings: dict[str, Any], sources: Sources, based_on: str | None = None
     ) -> Self:
         identifier = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         record = RunRecord(

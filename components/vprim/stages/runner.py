@@ -12,6 +12,9 @@ from typing import Any, TextIO
 
 from filelock import FileLock
 
+from vprim.curation.crawl import CrawlSettings, pin_sources
+from vprim.curation.gathering import extent_of
+from vprim.curation.remote.source import RemoteSource
 from vprim.errors import VprimError
 from vprim.platform.code import digest_code
 from vprim.platform.runs import Run, StageRecord
@@ -83,11 +86,28 @@ def execute(run: Run, name: str, inputs: Mapping[str, Stored], force: bool = Fal
     return recorder.record
 
 
-def _locate_inputs(recorder: _Recorder) -> dict[str, Path]:
+def _describe_source(source: Path) -> Stored:
+    """A label file stands for the pictures around it too."""
+    extent = source.resolve() if source.name == RemoteSource.FILE else extent_of(source)
+    stored, chosen = describe(extent), source.resolve().relative_to(extent).as_posix()
+    return stored if chosen == "." else stored.model_copy(update={"digest": f"{stored.digest}/{chosen}"})
+
+
+def _locate_sources(run: Run, settings: CrawlSettings) -> dict[str, Path]:
+    """A remote source becomes a file that lists its revision and its files' digests, so those are what is keyed."""
+    paths = {}
+    for name, source in pin_sources(run.record.sources, settings).items():
+        pinned = run.folder / "sources" / name
+        paths[name] = source if isinstance(source, Path) else pinned / source.save(pinned).FILE
+    return paths
+
+
+def _locate_inputs(recorder: _Recorder, settings: Settings) -> dict[str, Path]:
     run, record = recorder.run, recorder.record
-    if record.name == "crawl":
-        recorder.update(inputs={name: describe(folder) for name, folder in run.record.sources.items()})
-        return run.record.sources
+    if isinstance(settings, CrawlSettings):
+        sources = _locate_sources(run, settings)
+        recorder.update(inputs={name: _describe_source(source) for name, source in sources.items()})
+        return sources
     for name, stored in record.inputs.items():
         if not run.store.holds(stored):
             raise VprimError(f"Its input {name!r} is no longer in the store. Submit the whole pipeline again.")
@@ -96,8 +116,8 @@ def _locate_inputs(recorder: _Recorder) -> dict[str, Path]:
 
 def _execute(recorder: _Recorder, force: bool) -> None:
     store, stage = recorder.run.store, STAGES[recorder.record.name]
-    inputs = _locate_inputs(recorder)
     settings = stage.settings.model_validate(recorder.record.settings)
+    inputs = _locate_inputs(recorder, settings)
     key = cache_key(recorder.record.name, settings, recorder.record.inputs)
     recorder.update(key=key)
     recorder.note(f"key {key}, settings {json.dumps(recorder.record.settings)}")

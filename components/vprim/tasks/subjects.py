@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from vprim.data import images, scenes
 from vprim.data.dataset import Dataset
-from vprim.data.sample import Labels, Pool, Provenance, Targets, pool_of
+from vprim.data.sample import LabelledObject, Labels, Pool, Provenance, Targets, pool_of
 from vprim.errors import VprimError
 from vprim.primitives import Box, PixelBox, Primitive, plain
 from vprim.settings import Settings, Share
@@ -19,6 +19,8 @@ from vprim.tasks.augment import AugmentSettings, augment
 from vprim.tasks.task import Task
 
 _ABSENT_CLASSES_IN_EVALUATION = 2
+_POINT_REACH = 0.03
+"""A labelled point stands for the square that reaches this share of the photo's sides around it."""
 
 
 class SceneSettings(Settings):
@@ -123,6 +125,16 @@ class _Photo:
     place: tuple[Dataset, int, int]
     present: dict[str, list[PixelBox]]
     labelled: frozenset[str]
+    exhaustive: bool
+
+
+def _in_shares(item: LabelledObject, labels: Labels) -> PixelBox:
+    x1, y1, x2, y2 = (at / side for at, side in zip(item.box, (labels.width, labels.height) * 2, strict=True))
+    if not item.is_point:
+        return x1, y1, x2, y2
+    # Near an edge the square narrows, so that its centre stays the point.
+    x, y = (min(_POINT_REACH, at, 1 - at) for at in (x1, y1))
+    return x1 - x, y1 - y, x2 + x, y2 + y
 
 
 class PhotoSubjects:
@@ -174,9 +186,10 @@ class PhotoSubjects:
 
     def _absent(self, photo: _Photo) -> list[str]:
         """Only a source's own classes are known to be labelled wherever they occur in it."""
-        return sorted(self._classes[photo.place[0]] - photo.labelled)
+        return sorted(self._classes[photo.place[0]] - photo.labelled) if photo.exhaustive else []
 
     def _index(self, dataset: Dataset) -> Iterator[_Photo]:
+        by_box = self.options.primitive == "box"
         for shard in range(len(dataset.shards)):
             for row, sample in enumerate(self._read_shard(dataset, shard)):
                 labels, provenance = sample.truth, sample.provenance
@@ -186,18 +199,15 @@ class PhotoSubjects:
                     )
                 boxes: dict[str, list[PixelBox]] = defaultdict(list)
                 for item in labels.objects:
-                    x1, y1, x2, y2 = item.box
-                    boxes[plain(item.label)].append(
-                        (x1 / labels.width, y1 / labels.height, x2 / labels.width, y2 / labels.height)
-                    )
+                    boxes[plain(item.label)].append(_in_shares(item, labels))
                 incomplete = set(map(plain, labels.incomplete))
-                unsure = {plain(item.label) for item in labels.objects if item.ignore}
+                unsure = {plain(item.label) for item in labels.objects if item.ignore or (item.is_point and by_box)}
                 unsure |= incomplete if self.counting else set()
                 self._classes[dataset] |= boxes.keys() - incomplete
                 if self.options.split_photos and pool_of(provenance.item, provenance.split) != self.pool:
                     continue
                 present = {label: found for label, found in boxes.items() if label not in unsure and self._clear(found)}
-                yield _Photo((dataset, shard, row), present, frozenset(boxes.keys() | incomplete))
+                yield _Photo((dataset, shard, row), present, frozenset(boxes.keys() | incomplete), labels.exhaustive)
 
     def _clear(self, boxes: Sequence[PixelBox]) -> bool:
         thinnest = min(min(x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes)

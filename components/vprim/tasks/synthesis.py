@@ -1,12 +1,7 @@
 """Writing a task's samples as a data set: verified, on all cores, in parts, and going on where it stopped."""
 
 import hashlib
-import multiprocessing
-import os
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib.metadata import version
@@ -18,6 +13,7 @@ from vprim.data.sample import Pool
 from vprim.data.versioned import Versioned
 from vprim.errors import VprimError
 from vprim.judges.endpoint import concurrently
+from vprim.parallel import in_processes
 from vprim.progress import Progress
 from vprim.settings import Settings
 from vprim.tasks.registry import task_named
@@ -86,28 +82,6 @@ def _write(order: Order, number: int, indices: range) -> int:
     return write_shard(order.folder, number, samples).rows
 
 
-def _end_with_parent() -> None:
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=wait, daemon=True).start()
-
-
-def _run(jobs: Sequence[tuple[Order, int, range]], workers: int) -> Iterator[int]:
-    if min(workers, len(jobs)) <= 1:
-        yield from (_write(*job) for job in jobs)
-        return
-    # Arrow's threads do not survive a fork.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _end_with_parent)
-    try:
-        yield from (finished.result() for finished in as_completed([pool.submit(_write, *job) for job in jobs]))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def shards_of(order: Order) -> list[range]:
     """The indices in each shard. There are none if there is nothing to ask."""
     task = _task_for(order)
@@ -130,7 +104,7 @@ def synthesize(
     ]
     total, done = sum(len(indices) for _, _, indices in jobs), 0
     progress.advance(done, total)
-    for rows in _run(jobs, workers or os.cpu_count() or 1):
+    for rows in in_processes(_write, jobs, workers):
         progress.advance(done := done + rows, total)
     made = {}
     for order, shards in plans.items():

@@ -5,12 +5,10 @@ import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element, ParseError
 
-from defusedxml import DefusedXmlException, ElementTree
-
 from vprim.curation.folder import PICTURE_SUFFIXES, SourceFolder
-from vprim.curation.formats.reading import Entry, Loss, Reading, Row, declared_size, is_set, numbers
-from vprim.curation.layout import Split, Wanted, find_pictures, fold, most_held_out, split_of, stem
-from vprim.errors import VprimError
+from vprim.curation.formats.documents import load_xml
+from vprim.curation.formats.reading import Entry, Loss, Reading, Row, declared_size, is_set, numbers, pair_beside
+from vprim.curation.layout import Split, fold, folder_split, most_held_out, split_of, stem
 
 _ROOT = re.compile(rb"<(\w+:)?annotation[\s>]")
 _SPLIT_LIST = re.compile(r"(.*/)?imagesets/(?:main/)?(train|trainval|val|valid|validation|test)\.txt")
@@ -19,18 +17,6 @@ _SPLIT_LIST = re.compile(r"(.*/)?imagesets/(?:main/)?(train|trainval|val|valid|v
 def find(folder: SourceFolder) -> list[str]:
     files = folder.ending(".xml")
     return files if any(_ROOT.search(folder.peek(file)) for file in files) else []
-
-
-def _parse(folder: SourceFolder, file: str) -> Element:
-    try:
-        root: Element = ElementTree.fromstring(folder.read(file))
-    except DefusedXmlException:
-        raise VprimError(f"{folder.root / file} declares XML entities, which are unsafe. Remove its DOCTYPE.") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    if root.tag != "annotation":
-        raise ParseError(f"its root is <{root.tag}>")
-    return root
 
 
 def _row(element: Element, where: str) -> Row:
@@ -68,23 +54,16 @@ def _apply_lists(folder: SourceFolder, reading: Reading) -> None:
 
 def read(folder: SourceFolder, files: list[str]) -> Reading:
     reading = Reading()
-    # A file's own name comes first: <filename> goes stale when people rename their pictures.
-    beside = find_pictures(folder, map(Wanted.at, files), stem)
-    named: list[tuple[Entry, Wanted]] = []
+    named: list[tuple[Entry, str]] = []
     for file in files:
         try:
-            root = _parse(folder, file)
-        except (ParseError, ValueError, LookupError) as error:
+            root = load_xml(folder, file, "annotation")
+        except ParseError as error:
             reading.skipped.append(Loss(where=file, reason=f"it is not Pascal VOC XML: {error}"))
             continue
-        own = Wanted.at(file)
         rows = [_row(element, f"{file}: object {number}") for number, element in enumerate(root.findall("object"), 1)]
         size = declared_size(root.findtext("size/width"), root.findtext("size/height"))
-        reading.entries.append(entry := Entry(file, beside.get(own), own.split, rows, size))
-        if entry.picture is None:
-            named.append((entry, Wanted.named_in(file, root.findtext("filename", ""), own.split)))
-    elsewhere = find_pictures(folder, (wanted for _, wanted in named), taken=beside.values())
-    for entry, wanted in named:
-        entry.picture = elsewhere.get(wanted)
+        named.append((Entry(file, None, folder_split(file), rows, size), root.findtext("filename", "")))
+    reading.entries = pair_beside(folder, named)
     _apply_lists(folder, reading)
     return reading

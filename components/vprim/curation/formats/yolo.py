@@ -1,15 +1,18 @@
 """YOLO: one text file for each picture, with class names in a YAML file or in classes.txt."""
 
-import posixpath
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import yaml
 
 from vprim.curation.folder import SourceFolder
-from vprim.curation.formats.reading import Entry, Reading, Row, numbers
-from vprim.curation.layout import Split, Wanted, find_pictures, fold, split_of, stem
+from vprim.curation.formats import shapes, visdrone
+from vprim.curation.formats.reading import Entry, Reading, Row, Rows, numbers
+from vprim.curation.layout import Split, Wanted, base_name, find_pictures, fold, folder_of, split_of, stem
 from vprim.errors import VprimError
 
 _ROW = re.compile(rb"^[^\w\n]{0,16}\d[\d.]*(?:[ \t,;]+-?[\d.][\d.e+-]*){4}", re.MULTILINE)
@@ -26,10 +29,15 @@ class _Config:
 
 def find(folder: SourceFolder) -> list[str]:
     """Text files with rows of numbers, and any other that is named as a picture is."""
-    texts = [file for file in folder.ending(".txt") if posixpath.basename(file).lower() not in _NAME_LISTS]
-    with_rows = {file for file in texts if _ROW.search(folder.peek(file))}
+
+    def has_rows(file: str) -> bool:
+        return bool(_ROW.search(start := folder.peek(file))) and not visdrone.ROW.search(start)
+
+    texts = [file for file in folder.ending(".txt") if base_name(file).lower() not in _NAME_LISTS]
+    if not any(map(has_rows, texts)):
+        return []
     stems = {fold(stem(picture)) for picture in folder.pictures}
-    return [file for file in texts if file in with_rows or fold(stem(file)) in stems] if with_rows else []
+    return [file for file in texts if fold(stem(file)) in stems or has_rows(file)]
 
 
 def _read_yaml(folder: SourceFolder, file: str) -> _Config | None:
@@ -48,13 +56,16 @@ def _read_yaml(folder: SourceFolder, file: str) -> _Config | None:
     return _Config(file, dict(zip(ids, names.values(), strict=True)), document)
 
 
+def _split_lists(folder: SourceFolder) -> dict[str, Any]:
+    return {stem(file): file for file in folder.ending(".txt") if base_name(file).lower() in _SPLIT_LISTS}
+
+
 def _read_config(folder: SourceFolder) -> _Config:
     yamls = [file for file in folder.ending(".yaml", ".yml") if b"names" in folder.peek(file)]
-    lists = {stem(file): file for file in folder.files if posixpath.basename(file).lower() in _SPLIT_LISTS}
     configs = [config for file in yamls if (config := _read_yaml(folder, file))] or [
-        _Config(file, {number: name for number, (_, name) in enumerate(folder.lines(file))}, lists)
-        for file in folder.files
-        if posixpath.basename(file).lower() in _NAME_LISTS
+        _Config(file, {number: name for number, (_, name) in enumerate(folder.lines(file))}, _split_lists(folder))
+        for file in folder.ending(".txt", ".names")
+        if base_name(file).lower() in _NAME_LISTS
     ]
     if not configs:
         raise VprimError(
@@ -68,7 +79,7 @@ def _read_config(folder: SourceFolder) -> _Config:
 
 def _row(line: str, config: _Config, where: str) -> Row:
     # Commas separate the values only where nothing else does; otherwise they are decimal commas.
-    fields = re.split(r",?[\s;]+", line.rstrip(",;"))
+    fields = re.split(r",?[\s;]+", line.rstrip(",;")) if "," in line or ";" in line else line.split()
     values = numbers(fields if len(fields) > 1 else fields[0].split(","))
     if values is None:
         return Row(where, None, problem="it is not a row of numbers")
@@ -76,12 +87,24 @@ def _row(line: str, config: _Config, where: str) -> Row:
     if label is None:
         return Row(where, None, problem=f"its class number has no name in {config.file}")
     if len(values) == 4 or (len(values) > 4 and "kpt_shape" in config.document):
-        x, y, width, height = values[:4]
-        return Row(where, label, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        return Row(where, label, shapes.from_centre(*values[:4]))
     if len(values) >= 6 and len(values) % 2 == 0:
-        xs, ys = values[::2], values[1::2]
-        return Row(where, label, (min(xs), min(ys), max(xs), max(ys)))
+        return Row(where, label, shapes.around(values))
     return Row(where, label, problem=f"{len(values)} numbers follow the class, which is neither a box nor a polygon")
+
+
+def _rows(folder: SourceFolder, config: _Config, file: str) -> list[Row]:
+    lines, names = folder.lines(file), config.names
+    # Nearly every file holds only plain boxes of named classes, which need none of the care that `_row` takes.
+    with suppress(ValueError, KeyError):
+        rows = []
+        for number, line in lines:
+            kind, x, y, width, height = map(float, line.split())
+            if not math.isfinite(x + y + width + height):
+                raise ValueError
+            rows.append(Row(f"{file}: line {number}", names[kind], shapes.from_centre(x, y, width, height)))
+        return rows
+    return [_row(line, config, f"{file}: line {number}") for number, line in lines if line[0] != "#"]
 
 
 def _pictures_at(folder: SourceFolder, place: str) -> set[str]:
@@ -89,7 +112,8 @@ def _pictures_at(folder: SourceFolder, place: str) -> set[str]:
     parts = [part for part in fold(place).replace("\\", "/").split("/") if part not in ("", ".", "..")]
     for start in range(len(parts)):
         tail = "/" + "/".join(parts[start:])
-        if lists := [file for file in folder.ending(".txt") if f"/{fold(file)}".endswith(tail)]:
+        texts = folder.ending(".txt") if tail.endswith(".txt") else []
+        if lists := [file for file in texts if f"/{fold(file)}".endswith(tail)]:
             wanted = [Wanted.named_in(lists[0], line, None) for _, line in folder.lines(lists[0])]
             return set(find_pictures(folder, wanted).values())
         pictures = {picture for picture in folder.pictures if f"{tail}/" in f"/{fold(picture)}"}
@@ -116,21 +140,21 @@ def _declared_splits(folder: SourceFolder, config: _Config) -> dict[str, Split]:
 def read(folder: SourceFolder, files: list[str]) -> Reading:
     config = _read_config(folder)
     splits = _declared_splits(folder, config)
-    pictures = find_pictures(folder, map(Wanted.at, files), stem)
-    reading = Reading()
-    for own in map(Wanted.at, files):
-        lines = [(number, line) for number, line in folder.lines(own.path) if not line.startswith("#")]
-        rows = [_row(line, config, f"{own.path}: line {number}") for number, line in lines]
+    wanted = list(map(Wanted.at, files))
+    pictures = find_pictures(folder, wanted, stem)
+    reading, read_rows = Reading(), partial(_rows, folder, config)
+    for own in wanted:
+        rows = Rows(read_rows, own.path)
         picture = pictures.get(own)
         reading.entries.append(Entry(own.path, picture, splits.get(picture or "", own.split), rows, fractions=True))
     # No label file means no objects, but only in a folder that somebody has labelled.
     labelled = set(pictures.values())
-    labelled_folders = set(map(posixpath.dirname, labelled))
+    labelled_folders = set(map(folder_of, labelled))
     unpaired = {fold(stem(entry.where)) for entry in reading.entries if entry.picture is None}
     empty = [
         one
         for one in folder.pictures
-        if one not in labelled and posixpath.dirname(one) in labelled_folders and fold(stem(one)) not in unpaired
+        if one not in labelled and folder_of(one) in labelled_folders and fold(stem(one)) not in unpaired
     ]
     reading.entries += [Entry(picture, picture, splits.get(picture)) for picture in empty]
     if empty:
