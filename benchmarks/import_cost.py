@@ -109,6 +109,8 @@ if __name__ == "__main__":
         if not source.exists():
             # In another process, since a child's peak memory starts at its parent's.
             subprocess.run([sys.executable, *sys.argv, "--write", "--formats", format], check=True)
+        # Whoever ran first would otherwise pay for filling the kernel's file cache.
+        subprocess.run(["find", source, "-type", "f", "-exec", "cat", "{}", "+"], stdout=subprocess.DEVNULL, check=True)
         vprim = [sys.executable, "-c", "from vprim_cli.main import main; main()", "data", "import", source, "--out"]
         measure(f"{format}, vprim", vprim)
         for peer in ("supervision", "datumaro") if given.peers else ():

@@ -208,6 +208,14 @@ def test_a_tables_layout_is_told_from_all_of_its_boxes(tmp_path):
     assert boxes(samples["a.png"])[0] == CAT[0]
 
 
+def test_a_table_loses_and_misreads_nothing_silently(tmp_path):
+    table = "image,label,x,y,w,h\na.png,car,10,20,30,40\nb.png,,,,,\na.png,bus,,,,\n"
+    report, samples = load(tmp_path, {"a.png": PNG, "b.png": PNG, "x.csv": table})
+    assert ([loss.where for loss in report.dropped], boxes(samples["b.png"])) == (["x.csv: line 4"], [])
+    with pytest.raises(VprimError, match="line 5: 1,240 may be thousands or decimals"):
+        load(tmp_path / "grouped", {"a.png": PNG, "x.csv": table + 'a.png,car,"1,240",20,30,40'})
+
+
 def test_classes_are_renamed_and_merged(tmp_path):
     files = {"a.png": PNG, "a.json": coco([10, 20, 5, 5], {"bbox": [50, 20, 5, 5], "category_id": 3})}
     assert load(tmp_path, files, rename={"cat": "pet", "dog": "pet"})[0].per_class == {"pet": 2}

@@ -48,7 +48,7 @@ def unpack(path: Path, into: Path) -> dict[str, Path]:
     """Where each member now lies, by its name. Files are numbered, so a name never reaches the disk."""
     into.mkdir()
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
             places = {}
             for number, (name, member) in enumerate(_members(archive, path).items()):
                 places[name] = into / str(number)
@@ -57,4 +57,6 @@ def unpack(path: Path, into: Path) -> dict[str, Path]:
                     shutil.copyfileobj(packed, file)
             return places
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
-        raise VprimError(f"{path} cannot be unpacked: {error}. Pack it again as a zip without a password.") from None
+        raise VprimError(
+            f"{path} cannot be unpacked: {error}. Pack it again with UTF-8 names and no password."
+        ) from None

@@ -27,7 +27,7 @@ class ClassNames(dict[str | None, str]):
 
     @staticmethod
     def tidy(label: str) -> str:
-        return re.sub(r"[\s\0]+", " ", unicodedata.normalize("NFC", label)).strip()
+        return re.sub(r"[\s\0-\x1f\x7f]+", " ", unicodedata.normalize("NFC", label)).strip()
 
     def __missing__(self, label: str | None) -> str:
         tidy = self.tidy(label or "")

@@ -1,5 +1,6 @@
 """A source's files. Readers open only what is listed here, so no label file can lead them outside the source."""
 
+import io
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 from vprim.curation.headers import MAX_PICTURE_BYTES, Header, read_header, too_large
 from vprim.errors import VprimError
 
-MAX_LABEL_BYTES = 2**30
+MAX_LABEL_BYTES = 2 * 2**30
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _PEEK_BYTES = 2**16
@@ -83,11 +84,13 @@ class SourceFolder:
         # Making a Path and a file object takes longer than reading a small file does.
         descriptor = os.open(self.path(file), _READING)
         try:
-            size = os.fstat(descriptor).st_size
-            content = os.read(descriptor, size) if size <= limit else None
-            while content is not None and len(content) < size and (more := os.read(descriptor, size)):
-                content += more
-            return content
+            content = os.read(descriptor, _PEEK_BYTES)
+            if not os.read(descriptor, 1):
+                return content
+            if os.fstat(descriptor).st_size > limit:
+                return None
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            return io.FileIO(descriptor, closefd=False).readall()
         finally:
             os.close(descriptor)
 

@@ -20,8 +20,8 @@ def fits(box: PixelBox, size: Size) -> bool:
     )
 
 
-def _scale(box: PixelBox, x: float, y: float) -> PixelBox:
-    return box[0] * x, box[1] * y, box[2] * x, box[3] * y
+def _scaled(entry: Entry, x: float, y: float) -> list[tuple[Row, PixelBox | None]]:
+    return [(row, (box := row.box) and (box[0] * x, box[1] * y, box[2] * x, box[3] * y)) for row in entry.rows]
 
 
 def _declares_stored(entry: Entry, header: Header) -> bool:
@@ -78,13 +78,12 @@ class Frames:
     def upright(self, entry: Entry, header: Header) -> list[tuple[Row, PixelBox | None]]:
         width, height = header.upright
         if entry.fractions:
-            x, y = float(width), float(height)
-            return [(row, row.box and _scale(row.box, x, y)) for row in entry.rows]
+            return _scaled(entry, float(width), float(height))
         if self._turns(entry, header):
             return [(row, row.box and header.turn_upright(row.box)) for row in entry.rows]
         if entry.declared and _declares_other(entry, header) and self._resized:
             x, y = width / entry.declared[0], height / entry.declared[1]
-            return [(row, row.box and _scale(row.box, x, y)) for row in entry.rows]
+            return _scaled(entry, x, y)
         return [(row, row.box) for row in entry.rows]
 
     def note(self, entry: Entry, header: Header) -> str | None:

@@ -23,11 +23,12 @@ def extent_of(source: Path) -> Path:
     source = source.resolve()
     if source.is_dir() or _is_zip(source):
         return source
-    return source.parent.parent if names_a_role(source.parent.name) else source.parent
+    beside = (name.lower().endswith(PICTURE_SUFFIXES) for name in list_files(source.parent))
+    return source.parent.parent if names_a_role(source.parent.name) and not any(beside) else source.parent
 
 
 def _open(source: Path, images: Path | None, scratch: Path) -> SourceFolder:
-    root = extent_of(source)
+    root, source = extent_of(source), source.resolve()
     if _is_zip(source):
         folder = SourceFolder(root, [], scratch)
         folder.include(unpack(root, scratch / "archive"))
@@ -35,12 +36,12 @@ def _open(source: Path, images: Path | None, scratch: Path) -> SourceFolder:
         # Its neighbours may name its classes.
         beside = [path for path in source.parent.iterdir() if path.is_file() and not is_hidden(path.name)]
         names = [path.name for path in beside if path.suffix.lower() not in PICTURE_SUFFIXES and not path.is_symlink()]
-        folder = SourceFolder(source.parent.resolve(), names, scratch)
+        folder = SourceFolder(source.parent, names, scratch)
     else:
         folder = SourceFolder(root, list(list_files(root)), scratch)
     # A YOLO YAML stands for its whole folder.
     if source.is_file() and source.suffix.lower() not in (".zip", ".yaml", ".yml"):
-        folder.label_file = source.resolve().relative_to(folder.root).as_posix()
+        folder.label_file = source.relative_to(folder.root).as_posix()
     if images and not (folder.pictures and images.resolve().is_relative_to(folder.root)):
         pictures = [name for name in list_files(images) if name.lower().endswith(PICTURE_SUFFIXES)]
         folder.include({f"images/{name}": images / name for name in pictures})

@@ -12,6 +12,8 @@ from vprim.primitives import PixelBox
 
 MAX_PICTURE_BYTES = 100 * 2**20
 MAX_PICTURE_PIXELS = 100_000_000
+_SEGMENT = struct.Struct(">HHxHH")
+"""A JPEG segment's mark and length, and if it is a frame, its height and width."""
 _JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
 _JPEG_TABLES = (0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE)
 
@@ -61,8 +63,9 @@ def _orientation(block: bytes) -> int:
 def _plain_jpeg_header(encoded: bytes) -> Header | None:
     """Steps over a JPEG's segments to its frame. For the commonest files, that saves Pillow's much slower opening."""
     at, orientation = 2, None
-    while encoded.startswith(b"\xff\xd8") and at + 9 <= len(encoded):
-        mark, length, height, width = struct.unpack_from(">HHxHH", encoded, at)
+    last = len(encoded) - _SEGMENT.size if encoded.startswith(b"\xff\xd8") else 0
+    while at <= last:
+        mark, length, height, width = _SEGMENT.unpack_from(encoded, at)
         if mark in _JPEG_FRAMES and width and height:
             return Header((width, height), orientation or 1)
         if mark not in _JPEG_TABLES and not 0xFFE0 <= mark <= 0xFFEF:

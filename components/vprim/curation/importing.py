@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 
 import msgspec
@@ -64,8 +65,8 @@ class ImportReport(Record):
 
 
 class _Object(msgspec.Struct, gc=False):
-    label: str
     box: PixelBox
+    label: str
     ignore: bool
 
 
@@ -126,7 +127,7 @@ class _Import:
             width, height = picture.header.upright
             # A dropped box may leave a real object unlabelled, so its class cannot be counted in this picture.
             unsure = (picture.unsure | self._classes) - {""} if "" in picture.unsure else picture.unsure
-            objects = [_Object(label, box, ignore) for box, label, ignore in sorted(picture.objects)]
+            objects = list(starmap(_Object, sorted(picture.objects)))
             labels = _Labels(width, height, objects, sorted(unsure), self.reading.exhaustive)
             license = self.options.license or picture.license or self.license
             yield {

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
@@ -54,8 +54,8 @@ class EndpointJudge:
         return verdict or self.fallback.geometric(evidence).model_copy(update={"judge": FALLBACK})
 
     def _ask(self, evidence: Evidence, defects: dict[str, str], measured: dict[str, Check]) -> Verdict | None:
-        fields = dict.fromkeys(defects, Check.model_fields["status"].annotation)
-        form: type[_Decision] = create_model("Review", __base__=_Decision, **fields)  # type: ignore[call-overload]
+        fields: dict[str, Any] = dict.fromkeys(defects, Check.model_fields["status"].annotation)
+        form: type[_Decision] = create_model("Review", __base__=_Decision, **fields)
         classes = dict(Counter(evidence.per_class).most_common(_CLASSES_SHOWN))
         answer = self.endpoint.ask(
             _TASK + " ".join(f"{name}: {meaning}." for name, meaning in defects.items()),

@@ -71,7 +71,7 @@ def find(folder: SourceFolder) -> list[str]:
     starts = ((file, folder.peek(file)) for file in folder.ending(".json"))
     # A list of records is a table, and Label Studio has annotations too.
     objects = ((file, start) for file, start in starts if not re.match(rb"[^{]*\[", start))
-    return [file for file, start in objects if _TABLE.search(start) and not label_studio.REGION.search(start)]
+    return [file for file, start in objects if _TABLE.search(start) and not label_studio.is_export(start)]
 
 
 def _load(folder: SourceFolder, file: str) -> _Document:
@@ -176,7 +176,7 @@ class _File:
             if entry.picture and (header := folder.header(entry.picture)):
                 width, height = (_OVERSHOOT * side for side in map(max, header.upright, entry.declared or (0, 0)))
                 for _, annotation in self._objects(members):
-                    if len(values := numbers(items(annotation.bbox)) or ()) == 4:
+                    if len(values := numbers(items(annotation.bbox)) or []) == 4:
                         (a, b, c, d), (area, *_) = values, numbers([annotation.area]) or [-2]
                         total += 1
                         fit_as_size += a + c <= width and b + d <= height

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
@@ -13,6 +14,7 @@ from vprim.curation.folder import SourceFolder
 from vprim.errors import VprimError
 
 _DELIMITERS = ",;\t|"
+_GROUPED_OR_DECIMAL = re.compile(r"[1-9],\d{3}")
 _LINES_SNIFFED = 20
 _LONGEST_LINE = 2**12
 
@@ -30,7 +32,7 @@ def load_json(folder: SourceFolder, file: str) -> Any:
 
 
 def json_lines(folder: SourceFolder, file: str) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(folder.text(file).replace("\r", "\n").replace("\n\n", "\n").split("\n"), 1):
+    for number, line in enumerate(io.StringIO(folder.text(file), newline=None), 1):
         if line.strip():
             yield f"{file}: line {number}", _parse_json(line, f"{folder.root / file}, line {number},")
 
@@ -77,6 +79,7 @@ def csv_rows(folder: SourceFolder, file: str) -> Iterator[tuple[str, list[str]]]
 def csv_records(folder: SourceFolder, file: str) -> Iterator[tuple[str, dict[str, str]]]:
     """By their header's names, in lower case. Titles above the header are passed over."""
     header: list[str] = []
+    comma_separated = not set(folder.peek(file).decode(errors="replace")) & set(_DELIMITERS[1:])
     for where, cells in csv_rows(folder, file):
         if not header:
             header = [cell.lower() for cell in cells] if sum(map(bool, cells)) >= 3 else []
@@ -84,5 +87,9 @@ def csv_records(folder: SourceFolder, file: str) -> Iterator[tuple[str, dict[str
                 raise VprimError(f"{folder.root / file} has two columns named {repeated[0]!r}. Give each its own name.")
         elif any(cells[len(header) :]):
             raise VprimError(f"{folder.root}/{where} has more cells than the header. Quote cells that hold a comma.")
+        elif unclear := next(filter(_GROUPED_OR_DECIMAL.fullmatch, cells * comma_separated), None):
+            raise VprimError(
+                f"{folder.root}/{where}: {unclear} may be thousands or decimals. Write it without a comma."
+            )
         elif [cell.lower() for cell in cells] != header:
             yield where, dict(zip(header, cells + [""] * len(header), strict=False))

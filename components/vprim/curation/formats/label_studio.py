@@ -11,12 +11,16 @@ from vprim.curation.formats.documents import fields, items, load_json
 from vprim.curation.formats.reading import Entry, Loss, Reading, Row, declared_size, is_set, numbers, pair
 from vprim.curation.layout import Wanted, fold, split_of
 
-REGION = re.compile(rb"""\b(original_width|(rectangle|polygon|keypoint|ellipse)labels)["']?\s*:""")
+_REGION = re.compile(rb"""\b(original_width|(rectangle|polygon|keypoint|ellipse)labels)["']?\s*:""")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
+def is_export(start: bytes) -> bool:
+    return bool(_REGION.search(start) and re.match(rb"[^{]*\[|.*\bresult\b", start, re.DOTALL))
+
+
 def find(folder: SourceFolder) -> list[str]:
-    return [file for file in folder.ending(".json") if REGION.search(folder.peek(file))]
+    return [file for file in folder.ending(".json") if is_export(folder.peek(file))]
 
 
 def _regions(results: list[Any]) -> list[dict[str, Any]]:

@@ -64,6 +64,8 @@ def _coordinates(record: dict[str, Any], mapping: FieldMapping) -> list[Any]:
 
 def _rows(record: dict[str, Any], mapping: FieldMapping, where: str) -> Iterator[Row]:
     objects = _coordinates(record, mapping)
+    if not objects and pluck(record, mapping.coordinates[0]) != [] and (label := pluck(record, mapping.label)):
+        yield Row(where, mapping.names.get(identifier(label), identifier(label)), problem="it has no coordinates")
     columns = [pluck(record, path) if path else None for path in (mapping.label, mapping.ignore)]
     labels, flags = (column if isinstance(column, list) else [column] * len(objects) for column in columns)
     for number, given in enumerate(objects):
@@ -72,7 +74,7 @@ def _rows(record: dict[str, Any], mapping: FieldMapping, where: str) -> Iterator
             yield Row(place, None, problem=f"its row has {len(objects)} objects and {len(labels)} classes")
             continue
         # An object may have several names, of which the first is the usual one.
-        label = next(iter(labels[number]), None) if isinstance(labels[number], list) else labels[number]
+        label = next(iter(items(labels[number])), None) if isinstance(labels[number], list) else labels[number]
         name = None if label is None else mapping.names.get(identifier(label), identifier(label))
         values = numbers(items(given))
         if values is None or len(values) != mapping.width:

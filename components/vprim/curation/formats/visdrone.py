@@ -8,7 +8,7 @@ from vprim.curation.formats.reading import Entry, Reading, Row, numbers, pair_be
 from vprim.curation.formats.shapes import from_size
 from vprim.curation.layout import folder_split, stem
 
-ROW = re.compile(rb'^[^\w\n]{0,16}(?:\d+(?:\.0+)?"? *[,;\t] *"?){7}\d+[",;\t \r]*$', re.MULTILINE)
+ROW = re.compile(rb'(?:^|\r)[^\w\n]{0,16}(?:\d+(?:\.0+)?"? *[,;\t] *"?){7}\d+[",;\t ]*(?:\r|$)', re.MULTILINE)
 _NAMES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
 _CLASSES: dict[float, str | None] = {0: None, **dict(enumerate(_NAMES, 1)), 11: "others"}
 _FILES_TRIED = 20

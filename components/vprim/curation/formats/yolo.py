@@ -94,17 +94,18 @@ def _row(line: str, config: _Config, where: str) -> Row:
 
 
 def _rows(folder: SourceFolder, config: _Config, file: str) -> list[Row]:
-    lines, names = folder.lines(file), config.names
+    names = config.names
     # Nearly every file holds only plain boxes of named classes, which need none of the care that `_row` takes.
     with suppress(ValueError, KeyError):
         rows = []
-        for number, line in lines:
+        for number, line in enumerate(folder.text(file).splitlines(), 1):
             kind, x, y, width, height = map(float, line.split())
+            across, down = width / 2, height / 2
             if not math.isfinite(x + y + width + height):
                 raise ValueError
-            rows.append(Row(f"{file}: line {number}", names[kind], shapes.from_centre(x, y, width, height)))
+            rows.append(Row(f"{file}: line {number}", names[kind], (x - across, y - down, x + across, y + down)))
         return rows
-    return [_row(line, config, f"{file}: line {number}") for number, line in lines if line[0] != "#"]
+    return [_row(line, config, f"{file}: line {number}") for number, line in folder.lines(file) if line[0] != "#"]
 
 
 def _pictures_at(folder: SourceFolder, place: str) -> set[str]:

@@ -74,12 +74,11 @@ def pin(address: str, max_bytes: int, crawled: bool = False) -> RemoteSource:
     tree = _patiently(
         lambda: list(_api().list_repo_tree(name, recursive=True, revision=info.sha, repo_type="dataset")), address
     )
+    listed = {inside_name(one.path, address): one for one in tree if isinstance(one, RepoFile)}
     files = [
-        RemoteFile(
-            path=inside_name(one.path, address), bytes=one.size, digest=one.lfs.sha256 if one.lfs else one.blob_id
-        )
-        for one in sorted(tree, key=lambda one: one.path)
-        if isinstance(one, RepoFile) and is_wanted(one.path.replace("..", "_"))
+        RemoteFile(path=path, bytes=one.size, digest=one.lfs.sha256 if one.lfs else one.blob_id)
+        for path, one in sorted(listed.items())
+        if is_wanted(path)
     ]
     training = [file for file in files if not (crawled and _is_held_out(file.path))]
     kept = within(training, max_bytes, address, may_cut=crawled)
