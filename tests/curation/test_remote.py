@@ -106,6 +106,12 @@ def test_a_named_source_is_keyed_by_its_revision_and_keeps_its_test_split(hub):
     assert (again.key != first.key, report.sources["me--cats"].images) == (True, 3)
 
 
+def test_a_recipe_names_numbered_classes(hub):
+    hub.repositories["me/cats"] = Repository(labelled_files(0, name="0"))
+    report = crawled("crawl.rename={me--cats: {0: cat}}", sources=["hf://me/cats"])[2]
+    assert report.sources["me--cats"].per_class == {"cat": 1}
+
+
 def test_an_interrupted_download_goes_on_where_it_stopped(hub):
     hub.repositories["me/cats"] = Repository(labelled_files(0, 1))
     source = pin("hf://me/cats", 10**6)

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
@@ -21,6 +22,8 @@ from vprim.progress import Progress
 from vprim.settings import require_known
 
 _NOTES_SHOWN = 3
+_ClassName = Annotated[str, Field(coerce_numbers_to_str=True)]
+"""YAML reads the class 0 as a number."""
 
 
 class CrawlSettings(ReadingSettings):
@@ -32,7 +35,7 @@ class CrawlSettings(ReadingSettings):
     """By source name, the format of a source whose files leave it open."""
     mappings: dict[str, Path] = Field(default_factory=dict)
     """By source name, the field mapping of its tables."""
-    rename: dict[str, dict[str, str]] = Field(default_factory=dict)
+    rename: dict[str, dict[_ClassName, _ClassName]] = Field(default_factory=dict)
     """By source name, new names for classes. Classes that get one name merge."""
     licenses: dict[str, str] = Field(default_factory=dict)
     """By source name, in place of what its files say."""

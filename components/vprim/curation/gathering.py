@@ -19,7 +19,7 @@ def _is_zip(source: Path) -> bool:
 def extent_of(source: Path) -> Path:
     """The file or folder that holds all that is read. A label file's pictures lie beside it, or beside its folder."""
     if not source.exists():
-        raise VprimError(f"There is no {source}. A source is a folder, a zip file, a label file, hf://ID or s3://PATH.")
+        raise VprimError(f"The source {source} is not a folder, a zip file, a label file, hf://ID or s3://PATH.")
     source = source.resolve()
     if source.is_dir() or _is_zip(source):
         return source
