@@ -7,7 +7,7 @@ import yaml
 from pydantic import ValidationError
 
 from vprim.errors import VprimError
-from vprim.settings import Settings, require_known
+from vprim.settings import Settings, explain, require_known
 
 _SettingsT = TypeVar("_SettingsT", bound=Settings)
 
@@ -40,8 +40,4 @@ def settings_from(form: type[_SettingsT], assignments: Sequence[str]) -> _Settin
     try:
         return form.model_validate(tree)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(part for part in problem["loc"] if isinstance(part, str))
-        raise VprimError(
-            f"--set {where}: {problem['msg'].removeprefix('Value error, ')}.".replace(" : ", ": ")
-        ) from None
+        raise VprimError(explain(error, "--set ")) from None

@@ -37,7 +37,8 @@ def require_known(names: Iterable[str], known: Collection[str], setting: str, ki
             raise VprimError(f"{setting} names {name!r}, and there is no such {kind}. {suggest(name, known)}")
 
 
-def explain(error: ValidationError, section: str) -> str:
-    """The first thing that is wrong with a section's settings, in one line."""
+def explain(error: ValidationError, prefix: str) -> str:
+    """The first thing that is wrong with some settings, in one line. `prefix` comes before its name."""
     problem = error.errors()[0]
-    return f"{'.'.join(map(str, [section, *problem['loc']]))}: {problem['msg'].removeprefix('Value error, ')}"
+    where = (prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))).rstrip(". ")
+    return f"{where}: {problem['msg'].removeprefix('Value error, ')}"

@@ -94,7 +94,7 @@ def override(settings: Tree, assignments: Sequence[str]) -> Tree:
         try:
             resolved[section] = json.loads(model.model_validate(settings.get(section, {})).model_dump_json())
         except ValidationError as error:
-            raise VprimError(explain(error, section)) from error
+            raise VprimError(explain(error, f"{section}.")) from error
     return resolved
 
 

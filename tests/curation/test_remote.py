@@ -161,7 +161,7 @@ def test_zips_and_label_files_are_keyed_by_all_that_they_read_and_run_in_paralle
 
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
-    if not shutil.which("minio"):
+    if not shutil.which("minio") and not os.environ.get("CI"):
         pytest.skip("needs the minio server on PATH")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

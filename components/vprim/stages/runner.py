@@ -12,9 +12,7 @@ from typing import Any, TextIO
 
 from filelock import FileLock
 
-from vprim.curation.crawl import CrawlSettings, pin_sources
-from vprim.curation.gathering import extent_of
-from vprim.curation.remote.source import RemoteSource
+from vprim.curation.crawl import CrawlSettings
 from vprim.errors import VprimError
 from vprim.platform.code import digest_code
 from vprim.platform.runs import Run, StageRecord
@@ -22,6 +20,7 @@ from vprim.platform.store import Stored, describe
 from vprim.progress import Progress
 from vprim.settings import Settings
 from vprim.stages.catalog import STAGES
+from vprim.stages.sources import describe_source, locate_sources
 from vprim.stages.stage import Job
 from vprim.tasks.registry import plugins
 
@@ -86,27 +85,11 @@ def execute(run: Run, name: str, inputs: Mapping[str, Stored], force: bool = Fal
     return recorder.record
 
 
-def _describe_source(source: Path) -> Stored:
-    """A label file stands for the pictures around it too."""
-    extent = source.resolve() if source.name == RemoteSource.FILE else extent_of(source)
-    stored, chosen = describe(extent), source.resolve().relative_to(extent).as_posix()
-    return stored if chosen == "." else stored.model_copy(update={"digest": f"{stored.digest}/{chosen}"})
-
-
-def _locate_sources(run: Run, settings: CrawlSettings) -> dict[str, Path]:
-    """A remote source becomes a file that lists its revision and its files' digests, so those are what is keyed."""
-    paths = {}
-    for name, source in pin_sources(run.record.sources, settings).items():
-        pinned = run.folder / "sources" / name
-        paths[name] = source if isinstance(source, Path) else pinned / source.save(pinned).FILE
-    return paths
-
-
 def _locate_inputs(recorder: _Recorder, settings: Settings) -> dict[str, Path]:
     run, record = recorder.run, recorder.record
     if isinstance(settings, CrawlSettings):
-        sources = _locate_sources(run, settings)
-        recorder.update(inputs={name: _describe_source(source) for name, source in sources.items()})
+        sources = locate_sources(run, settings)
+        recorder.update(inputs={name: describe_source(source) for name, source in sources.items()})
         return sources
     for name, stored in record.inputs.items():
         if not run.store.holds(stored):
