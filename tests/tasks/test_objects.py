@@ -31,7 +31,7 @@ def assert_on_blobs(sample, found, pixels):
 def test_boxes_in_flat_scenes_are_the_shapes_of_that_colour(name, options):
     for sample in samples(name, 40, **options):
         task_of(name).verify(sample)
-        assert_on_blobs(sample, blobs(rgb(sample), PAINTS[sample.truth.label.split()[0]], 40), 2)
+        assert_on_blobs(sample, blobs(rgb(sample), PAINTS[sample.truth.label.split()[-1]], 40), 2)
 
 
 def test_general_answers_agree_with_the_pixels():
