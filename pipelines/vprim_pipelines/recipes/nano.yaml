@@ -33,7 +33,7 @@ synthesize:
     counting:
       task: counting
       options: {pictures: scenes, scenes: *scenes, wording: terse}
-      samples: {cold_start: 9000, rl: 600, eval: 500}
+      samples: {cold_start: 7000, rl: 600, eval: 500}
     photo-counting:
       task: counting
       options: {<<: *photos, min_object_side: 0.03, wording: terse}
@@ -59,10 +59,10 @@ sft:
   general_share: 0.15
 
 sft-box:
-  steps: 330
+  steps: 280
 
 sft-point:
-  steps: 1050
+  steps: 900
 
 select:
   rollouts: 4
@@ -76,10 +76,10 @@ rft-data:
   rollouts: 4
 
 rft:
-  steps: 1100
+  steps: 1150
   cold_start_share: 0.95
 
 opd:
   steps: 50
   batch_size: 64
-  learning_rate: 0.0002
+  learning_rate: 0.0001
