@@ -88,8 +88,9 @@ def test_pools_share_no_wall_layout():
     assert len(set.union(*layouts)) == sum(map(len, layouts))
 
 
-def test_a_route_ends_in_a_dead_end_and_crosses_no_wall():
+def test_a_route_ends_at_the_square_or_in_a_dead_end_and_crosses_no_wall():
     task = task_of("route", style="plain")
+    at_square = []
     for sample in samples("route", 20, style="plain"):
         task.verify(sample)
         picture = rgb(sample)
@@ -99,8 +100,13 @@ def test_a_route_ends_in_a_dead_end_and_crosses_no_wall():
         rays = [
             along(np.array([walk[-1], walk[-1] + step]), walls.shape) for step in ((42, 0), (-42, 0), (0, 42), (0, -42))
         ]
-        assert sum(not walls[ray].any() for ray in rays) == 1
+        square = PAINTS[re.search(r"(\w+) square", sample.prompt)[1]]
+        on_square = [tuple(picture[round(y), round(x)]) == square for x, y in walk]
+        at_square.append(on_square[-1])
+        assert not any(on_square[:-1])
+        assert on_square[-1] or sum(not walls[ray].any() for ray in rays) == 1
         assert not task.score(sample, re.sub(r",\[\d+,\d+\]\]", "]", sample.response)).correct
+    assert 10 < sum(at_square) < 20
 
 
 def test_a_setting_without_effect_is_refused():
