@@ -22,14 +22,14 @@ _GRACE_SECONDS = 3
 @contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
     requested = threading.Event()
-    # Only the main thread can have handlers, and a signal that is ignored (as under nohup) stays so.
+    # Only the main thread can have handlers, and under nohup a closed terminal stays ignored.
     numbers = (
         (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
     )
     before = {
         number: signal.signal(number, lambda *_: requested.set())
         for number in numbers
-        if signal.getsignal(number) is not signal.SIG_IGN
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN
     }
     try:
         yield requested
