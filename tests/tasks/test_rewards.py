@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from tasks.helpers import points, samples
-from vprim.data.sample import Evidence, Line, MazeGraph, Sample, Targets
+from vprim.data.sample import Evidence, Inventory, Line, MazeGraph, Sample, Targets
 from vprim.tasks.registry import score
 from vprim.tasks.rewards import RewardSettings
 
@@ -290,6 +290,10 @@ EVERY_TASK = [
     question("B", "red", "blue"),
     GROUNDING,
     SOLVABLE.model_copy(update={"task": "route"}),
+    *(
+        Sample(id="dogs", task="inventory", primitive=primitive, truth=Inventory(things=[("dog", one) for one in DOGS]))
+        for primitive in ("box", "point")
+    ),
 ]
 
 

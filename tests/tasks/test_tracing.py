@@ -89,3 +89,18 @@ def test_waypoints_are_denser_at_bends_and_crossings():
     hook = np.concatenate([straight[:200], straight[200] + 40j - 40j * np.exp(1j * np.linspace(0, np.pi, 100))])
     gaps = abs(np.diff(waypoints(hook, [], (600, 600))))
     assert gaps[-2] < gaps[1] / 3
+
+
+def test_a_stride_spaces_waypoints_evenly_on_the_same_drawing():
+    options = {"strokes": ["solid"], "levels": ["easy"], "aspect": [1, 1]}
+    for sample, usual in zip(
+        samples("tracing", 8, stride=0.1, **options), samples("tracing", 8, **options), strict=True
+    ):
+        walk, lines = np.array(sample.truth.waypoints), drawn(sample)
+        assert sample.images == usual.images and sample.answer == usual.answer
+        assert (walk[[0, -1]] == np.array(usual.truth.waypoints)[[0, -1]]).all()
+        gaps = np.hypot(*np.diff(walk, axis=0).T)
+        # A chord is shorter than its arc.
+        assert gaps.max() < 108 and np.median(gaps) > 90
+        x, y = (walk[1:-1] / 999 * len(lines)).astype(int).T
+        assert ndimage.distance_transform_edt(~lines)[y, x].max() <= 1

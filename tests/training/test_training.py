@@ -117,12 +117,14 @@ def test_a_mixture_takes_endless_streams_and_its_parts_make_the_whole(lettered):
     assert mixture.batch(2, 10, range(4)) + mixture.batch(2, 10, range(4, 10)) == whole
 
 
-def test_opening_samples_come_first_once_each_and_never_again(tmp_path):
-    first, then = (
+def test_opening_samples_come_first_lesson_by_lesson_once_each_and_never_again(tmp_path):
+    first, second, beside, then = (
         write_dataset(tmp_path / name, (Sample(id=f"{name}{number}", task=name) for number in range(12)))
-        for name in "ab"
+        for name in "abcd"
     )
-    mixture = Mixture(in_turn([first], by_size([then]), 0), 0)
-    drawn = [sample for step in range(9) for sample in mixture.batch(step, 4)]
+    mixture = Mixture(in_turn([[first], [], [second, beside]], by_size([then]), 0), 0)
+    drawn = [sample for step in range(15) for sample in mixture.batch(step, 4)]
     assert sorted(one.id for one in drawn[:12]) == sorted(one.id for one in first)
-    assert Counter(one.id for one in drawn[12:]) == {one.id: 2 for one in then}
+    assert sorted(one.id for one in drawn[12:36]) == sorted(one.id for one in [*second, *beside])
+    assert {one.task for one in drawn[12:16]} == {"b", "c"}
+    assert Counter(one.id for one in drawn[36:]) == {one.id: 2 for one in then}

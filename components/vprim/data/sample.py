@@ -89,7 +89,14 @@ class Evidence(Record):
     """The options A, B, ... of a multiple-choice question."""
 
 
-Truth = Annotated[Labels | Targets | MazeGraph | Line | Evidence, Field(discriminator="kind")]
+class Inventory(Record):
+    """Everything in a picture, each with its name."""
+
+    kind: Literal["inventory"] = "inventory"
+    things: tuple[tuple[str, Box], ...]
+
+
+Truth = Annotated[Labels | Targets | MazeGraph | Line | Evidence | Inventory, Field(discriminator="kind")]
 
 
 class Provenance(Record):

@@ -13,6 +13,7 @@ from vprim.data.sample import Sample
 from vprim.model.config import ChatFormat, ModelConfig
 from vprim.model.settings import PretrainedSettings
 from vprim.platform.store import describe
+from vprim.settings import require_known
 from vprim.stages.base import BaseSettings
 from vprim.stages.stage import Job, Metrics
 from vprim.stages.training import checkpoints_of, required_data, save_trained
@@ -35,6 +36,8 @@ class PretrainSettings(TrainSettings):
     chat: ChatFormat = ChatFormat()
     max_words: PositiveInt = 512
     """The commonest words of the training data get a token each. Others are spelt out."""
+    first: tuple[str, ...] = ()
+    """Sets whose `opening` samples come alone, in this order, before those of the other sets."""
 
     @model_validator(mode="after")
     def _random_weights_are_trained(self) -> Self:
@@ -84,8 +87,11 @@ def run(job: Job[PretrainSettings]) -> Metrics:
     ranks.join()
     settings = job.settings
     datasets = required_data(job, "pretrain") if settings.steps else ()
-    opening = job.data("opening").values()
-    samples = _first_samples([*opening, *datasets, *job.data("general").values(), *job.data("cold_start").values()])
+    opening = job.data("opening")
+    require_known(settings.first, opening, "pretrain.first", "set with opening samples")
+    samples = _first_samples(
+        [*opening.values(), *datasets, *job.data("general").values(), *job.data("cold_start").values()]
+    )
     if settings.base:
         memory.require_room_to_load(model_folder(settings.base.name, settings.base.revision), settings)
         torch.manual_seed(settings.seed)
@@ -98,6 +104,7 @@ def run(job: Job[PretrainSettings]) -> Metrics:
     metrics, curve = {"parameters": float(sum(map(torch.numel, bundle.model.parameters())))}, []
     if settings.steps:
         bundle.tune(settings.tuning, settings.seed)
-        shares = in_turn(opening, by_size(datasets), settings.seed)
+        others = [dataset for name, dataset in opening.items() if name not in settings.first]
+        shares = in_turn([*([opening[name]] for name in settings.first), others], by_size(datasets), settings.seed)
         curve = train_supervised(bundle, shares, settings, job.progress, checkpoints_of(job))
     return save_trained(job, bundle, curve) | metrics

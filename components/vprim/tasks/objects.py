@@ -20,6 +20,11 @@ class Matches(NamedTuple):
     def f1(self) -> float:
         return 2 * self.hits / (self.given + self.true) if self.given + self.true else 1.0
 
+    @property
+    def tally(self) -> tuple[int, int]:
+        """F1's numerator and denominator."""
+        return 2 * self.hits, self.given + self.true
+
 
 def match(given: list[Box] | list[Point], true: Sequence[Box]) -> Matches:
     """Pairs them one to one, as many as can be. A box hits at IoU 0.5, and a point anywhere inside."""
@@ -54,5 +59,4 @@ def points_exactly_at(sample: Sample, reply: Reply, boxes: Sequence[Box]) -> boo
 def match_targets(sample: Sample, reply: Reply) -> tuple[Matches, dict[str, tuple[int, int]]]:
     targets = targets_of(sample)
     matches = match(pointed_at(sample, reply), targets.boxes + targets.others)
-    tally = (2 * matches.hits, matches.given + matches.true)
-    return matches, {"f1": tally, f"f1/{targets.label}": tally}
+    return matches, {"f1": matches.tally, f"f1/{targets.label}": matches.tally}

@@ -11,6 +11,7 @@ from vprim.judges.endpoint import concurrently
 from vprim.tasks.counting.counting import Counting
 from vprim.tasks.general import General
 from vprim.tasks.grounding import Grounding
+from vprim.tasks.inventory import TakingInventory
 from vprim.tasks.maze.navigation import MazeNavigation
 from vprim.tasks.maze.route import Route
 from vprim.tasks.question import Question
@@ -28,6 +29,7 @@ BUILT_IN: tuple[type[Task[Any]], ...] = (
     Question,
     Route,
     SpatialReasoning,
+    TakingInventory,
 )
 
 

@@ -78,9 +78,15 @@ class Mixture:
         return counts
 
 
-def in_turn(first: Collection[Dataset], then: Shares, seed: int) -> Shares:
-    """Every sample of `first` once, and `then` from there on."""
-    if not (count := sum(map(len, first))):
+def in_turn(lessons: Sequence[Collection[Dataset]], then: Shares, seed: int) -> Shares:
+    """Every sample of each lesson once, one lesson after another, and `then` from there on."""
+    if not (lessons := [lesson for lesson in lessons if sum(map(len, lesson))]):
         return then
-    opening, rest = Mixture(by_size(first), seed), Mixture(then, seed)
-    return [(lambda at: (opening.batch(at, 1) if at < count else rest.batch(at - count, 1))[0], 1)]
+    starts = [0, *accumulate(sum(map(len, lesson)) for lesson in lessons)]
+    mixtures = [Mixture(shares, seed) for shares in (*map(by_size, lessons), then)]
+
+    def sample(position: int) -> Sample:
+        turn = bisect_right(starts, position) - 1
+        return mixtures[turn].batch(position - starts[turn], 1)[0]
+
+    return [(sample, 1)]

@@ -12,10 +12,10 @@ from pydantic import Field, model_validator
 
 from vprim.data import images, scenes
 from vprim.data.sample import Line
-from vprim.primitives import Point
+from vprim.primitives import Box, Point
 from vprim.settings import Share
 from vprim.tasks import canvas, glyphs
-from vprim.tasks.tracing.tangle import Curve, Terminal, arc_lengths, as_rows, tangle, waypoints
+from vprim.tasks.tracing.tangle import Curve, Terminal, arc_lengths, as_rows, evenly, tangle, waypoints
 from vprim.tasks.words import Wording
 
 Stroke = Literal["solid", "outlined", "dashed"]
@@ -54,6 +54,8 @@ class TracingOptions(canvas.CanvasOptions):
     layouts: tuple[Layout, ...] = Field(("across", "down", "around"), min_length=1)
     labels: tuple[LabelKind, ...] = Field(("letter", "number", "icon"), min_length=1)
     """`colour` fills the markers, for a model that is too small to learn to read."""
+    stride: float | None = Field(None, ge=0.02, le=0.25)
+    """Waypoints are spaced evenly, by about this share of the picture. Without it, by bends and crossings."""
 
     @model_validator(mode="after")
     def _colours_suffice(self) -> Self:
@@ -71,6 +73,7 @@ class Puzzle:
     end: str
     end_kind: LabelKind
     level: canvas.Level
+    markers: tuple[tuple[str, Box], ...]
 
 
 def _terminals(rng: Random, layout: Layout, count: int, size: canvas.Size, inset: float) -> list[Terminal]:
@@ -147,9 +150,15 @@ def make_puzzle(rng: Random, options: TracingOptions) -> Puzzle:
     def on_grid(place: complex) -> Point:
         return Point.from_pixels(place.real, place.imag, *size)
 
+    def around(place: complex) -> Box:
+        return Box(*on_grid(place - radius * (1 + 1j)), *on_grid(place + radius * (1 + 1j)))
+
     asked = rng.randrange(count)
+    line = lines.pop(asked)
+    walk = evenly(line, options.stride * side) if options.stride else waypoints(line, lines, size)
     truth = Line(
-        waypoints=tuple(map(on_grid, waypoints(lines[asked], lines[:asked] + lines[asked + 1 :], size).tolist())),
+        waypoints=tuple(map(on_grid, walk.tolist())),
         ends=dict(sorted((label, on_grid(end.place)) for label, (_, end) in zip(ends, pairs, strict=True))),
     )
-    return Puzzle(options.encode(pixels), truth, starts[asked], start_kind, ends[asked], end_kind, name)
+    markers = tuple((label, around(one.place)) for label, one in zip(starts + ends, terminals, strict=True))
+    return Puzzle(options.encode(pixels), truth, starts[asked], start_kind, ends[asked], end_kind, name, markers)

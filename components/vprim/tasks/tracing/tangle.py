@@ -156,6 +156,11 @@ def arc_lengths(curve: Curve) -> NDArray[np.float64]:
     return np.concatenate(([0], abs(np.diff(curve)).cumsum()))
 
 
+def evenly(line: Curve, step: float) -> Curve:
+    along = arc_lengths(line)
+    return np.interp(np.linspace(0, along[-1], max(2, round(along[-1] / step)) + 1), along, line)
+
+
 def waypoints(line: Curve, others: Sequence[Curve], size: Size) -> Curve:
     """Far apart where the line is straight and alone, close together at bends and near other lines."""
     side = math.sqrt(size[0] * size[1])
