@@ -1,8 +1,10 @@
 """The command that measures the paper's claims."""
 
+from collections.abc import Sequence
 from itertools import groupby
+from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,12 +16,12 @@ if TYPE_CHECKING:
     from vprim_pipelines.outcome import Outcome
 
 
-def _submit(*arguments: Any) -> "Outcome":
+def _submit(pipeline: str, recipe: str | None, sources: Sequence[Path | str], assignments: Sequence[str]) -> "Outcome":
     from vprim_cli.display import StageBars
     from vprim_pipelines.submit import submit
 
     with StageBars() as bars:
-        return submit(*arguments, watch=bars.watch)  # type: ignore[misc]
+        return submit(pipeline, recipe, sources, assignments, bars.watch)
 
 
 def _print(measured: "Claims") -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from vprim.errors import VprimError
+from vprim.platform import environment
 from vprim_cli import claims, cluster, data, export, models, pipeline, runs
 
 app = typer.Typer(
@@ -33,6 +34,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
 
 
 def main() -> None:
+    environment.collect_garbage_seldom()
     try:
         app()
     except (VprimError, OSError) as error:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 
+from vprim.platform import environment
 from vprim.platform.runs import Run
 from vprim.platform.store import Stored
 from vprim.stages.runner import reuse
@@ -63,6 +64,7 @@ def _run_through_kfp(run: Run, wiring: Wiring) -> None:
 
 
 def main(lifeline: int, identifier: str) -> None:
+    environment.collect_garbage_seldom()
     run = Run(identifier)
     signal.signal(signal.SIGTERM, lambda *_: _stop(run, lifeline))
     threading.Thread(target=_end_with_supervisor, args=(lifeline,), daemon=True).start()

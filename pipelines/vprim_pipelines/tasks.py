@@ -12,7 +12,7 @@ from pathlib import Path
 from kfp import dsl
 
 from vprim.errors import VprimError
-from vprim.platform import jobs
+from vprim.platform import environment, jobs
 from vprim.platform.runs import Run, StageRecord, UnknownRun
 from vprim.platform.store import Stored
 from vprim.platform.tracker import Tracker
@@ -114,6 +114,7 @@ def run_stage(
     page: dsl.HTML | None = None,
 ) -> None:
     """In a run that is based on another, the stage takes the inputs that it had there, and runs even if cached."""
+    environment.collect_garbage_seldom()
     run = Run(run_id)
     earlier = run.record.based_on
     stored = Run(earlier).stage(stage).inputs if earlier else _with_reused(run, stage, _read(inputs))

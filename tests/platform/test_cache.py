@@ -1,14 +1,16 @@
 import shutil
 
+import numpy as np
 import pytest
 
 from tiny_pretrained import write_checkpoint
+from vprim.data import images
 from vprim.errors import VprimError
 from vprim.platform.code import digest_code, source_files
 from vprim.platform.runs import Run
 from vprim.platform.store import describe
 from vprim.stages.catalog import STAGES
-from vprim.stages.runner import cache_key, execute
+from vprim.stages.runner import cache_key, execute, reuse
 from vprim_pipelines.recipe import load_recipe
 
 
@@ -52,6 +54,21 @@ def test_a_failure_is_recorded_and_leaves_nothing_to_reuse(tmp_path):
         record = run.stages()["crawl"]
         assert (record.status, record.error, record.output) == ("failed", str(raised.value), None)
         assert "Traceback" in run.log_path("crawl").read_text()
+
+
+def test_a_run_reads_its_sources_once_for_their_key_and_the_next_run_reads_them_again(tmp_path, monkeypatch):
+    (source := tmp_path / "photos").mkdir()
+    (source / "labels.csv").write_text("filename,class,xmin,ymin,xmax,ymax\none.png,dot,1,1,9,9\n")
+    (source / "one.png").write_bytes(images.encode(np.zeros((32, 32, 3), np.uint8)))
+    described = []
+    monkeypatch.setattr("vprim.stages.sources.describe", lambda path: described.append(path) or describe(path))
+    run = new_run(sources={"photos": source})
+    assert reuse(run, "crawl", {}) is None
+    first = execute(run, "crawl", {})
+    assert described == [source]
+    assert reuse(new_run(sources={"photos": source}), "crawl", {}) == first.output
+    (source / "one.png").write_bytes(images.encode(np.ones((32, 32, 3), np.uint8)))
+    assert reuse(new_run(sources={"photos": source}), "crawl", {}) is None
 
 
 def test_a_stage_depends_on_the_code_that_it_uses_and_no_other():

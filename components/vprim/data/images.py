@@ -12,6 +12,9 @@ from vprim.errors import VprimError
 Pixels = NDArray[np.uint8]
 """Height, width and three colour channels."""
 
+# Unfiltered rows of a drawing repeat each other, and so decode four times as fast as with OpenCV's own choice.
+_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 2, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)
+
 # Pictures here are small and the work is spread over processes; OpenCV's own threads would only contend.
 cv2.setNumThreads(1)
 
@@ -25,7 +28,7 @@ def decode(encoded: bytes) -> Pixels:
 
 
 def encode(pixels: Pixels, kind: Literal["png", "jpg", "bmp"] = "png") -> bytes:
-    return cv2.imencode(f".{kind}", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+    return cv2.imencode(f".{kind}", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), _PNG if kind == "png" else ())[1].tobytes()
 
 
 def data_url(jpeg: bytes) -> str:

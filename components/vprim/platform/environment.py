@@ -1,6 +1,9 @@
-"""Environment variables that vprim's processes start with."""
+"""What vprim's processes start with: environment variables, and a less eager garbage collector."""
 
+import atexit
+import gc
 import os
+import sys
 
 DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -21,3 +24,15 @@ def apply_defaults() -> None:
     # The AWS keys are then this server's, so s3:// sources are looked for there too.
     if endpoint := os.environ.get("VPRIM_S3_ENDPOINT"):
         os.environ.setdefault("AWS_ENDPOINT_URL", endpoint)
+
+
+def _skip_the_last_collection() -> None:
+    # Triton would print each of its types as leaked.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
+def collect_garbage_seldom() -> None:
+    """For processes that are vprim's own. Full collections take a third of the time to import torch and to exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(_skip_the_last_collection)

@@ -6,10 +6,19 @@ from pathlib import Path
 from vprim.curation.crawl import CrawlSettings, pin_sources
 from vprim.curation.gathering import extent_of
 from vprim.curation.remote.source import RemoteSource
+from vprim.data.versioned import Versioned
 from vprim.platform.runs import Run
 from vprim.platform.store import Stored, describe, referred_to
 from vprim.settings import Settings
 from vprim.stages.work import Inputs, with_uploads
+
+
+class _Found(Versioned):
+    """A run's sources on this machine."""
+
+    FILE = ".sources.json"
+    paths: dict[str, Path]
+    stored: dict[str, Stored]
 
 
 def describe_source(source: Path) -> Stored:
@@ -38,5 +47,9 @@ def inputs_of(
     """As the stage reads them, and as its key and its record name them."""
     if not isinstance(settings, CrawlSettings):
         return Inputs(run.store, stored), dict(stored)
-    sources = locate_sources(run, settings)
-    return sources, {name: describe_source(source) for name, source in sources.items()}
+    # The look into the cache and the stage are different processes, and reading every source once is enough.
+    if not (run.folder / _Found.FILE).exists():
+        paths = locate_sources(run, settings)
+        _Found(paths=paths, stored={name: describe_source(path) for name, path in paths.items()}).save(run.folder)
+    found = _Found.load(run.folder)
+    return found.paths, found.stored

@@ -108,6 +108,7 @@ def rank(run: Run, name: str, launch: str) -> int:
 
 def main(role: str, run: str, name: str, launch: str) -> int:
     environment.apply_defaults()
+    environment.collect_garbage_seldom()
     faulthandler.enable()
     if role == "node":
         return node(Run(run), name, launch)

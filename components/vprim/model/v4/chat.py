@@ -20,6 +20,7 @@ class Chat:
         self.dialect = dialect = DEEPSEEK if format.published else OWN
         self.tokenizer = dialect.adapt(tokenizer)
         self._ids = {name: self.id_of(name) for name in (*dialect.controls, *dialect.no_thinking, THINK_OPEN)}
+        self._trigger = self.encode(format.trigger)
         self.end_id = self._ids[dialect.end]
         self.unsampled_ids = [self._ids[name] for name in dialect.controls if name != dialect.end]
 
@@ -56,7 +57,7 @@ class Chat:
                 ids += [*self._tokens(dialect.assistant, *dialect.no_thinking), *self.encode(turn.text), self.end_id]
             else:
                 ids += self.encode(turn.text)
-        question = self.encode(self.format.trigger * sample.think) + self.encode(sample.prompt)
+        question = self._trigger * sample.think + self.encode(sample.prompt)
         pictures += self._append_question(ids, question, waiting)
         ids += self._tokens(dialect.assistant, *([THINK_OPEN] if sample.think else dialect.no_thinking))
         return TokenSequence(tuple(ids), tuple(pictures))
