@@ -5,10 +5,13 @@ from pydantic import ValidationError
 
 from tiny import samples_of
 from tiny_pretrained import write_checkpoint
+from vprim.data.curve import Curve
 from vprim.data.dataset import write_dataset
 from vprim.data.images import decode
+from vprim.data.sample import Sample
+from vprim.errors import VprimError
 from vprim.model.bundle import Bundle
-from vprim.progress import Progress
+from vprim.progress import SILENT, Progress
 from vprim.stages.catalog import STAGES
 from vprim.stages.pretrain import PretrainSettings
 from vprim.stages.stage import Job
@@ -69,3 +72,19 @@ def test_recipes_keep_general_data_and_true_negatives_and_measure_both(name):
     assert all(recipe[stage]["general_share"] >= 0.1 for stage in ("sft-box", "sft-point", "rft", "opd"))
     assert any(one["task"] == "general" and one["samples"].get("eval") for one in sets)
     assert any(one["options"].get("absent") and {"general", "eval"} <= one["samples"].keys() for one in sets)
+
+
+def test_the_sets_that_pretraining_names_first_come_alone_and_in_that_order(tmp_path):
+    for use, name, words in (("opening", "a", 1), ("opening", "b", 2), ("opening", "c", 3), ("pretrain", "d", 4)):
+        said = Sample(id=name, task="general", prompt="Say it.", response=" yes" * words)
+        write_dataset(tmp_path / "data" / use / "none" / name, [said] * 2)
+
+    def words_in_each_step(*first):
+        settings = STAGES["pretrain"].settings(steps=4, batch_size=2, first=first)
+        (out := tmp_path / "".join(first)).mkdir()
+        STAGES["pretrain"].run(Job(settings, {"data": tmp_path / "data"}, out, out / "work", SILENT))
+        return [point["reply_tokens"] - 1 for point in Curve.load(out).points]
+
+    assert words_in_each_step("c", "a") == [3, 1, 2, 4]
+    with pytest.raises(VprimError, match=r"pretrain\.first names 'd'"):
+        words_in_each_step("d")
