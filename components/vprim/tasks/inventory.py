@@ -1,7 +1,7 @@
 """Grounding the other way round, for pretraining: point at everything in a picture, and say what each thing is."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from random import Random
 from typing import Any, Literal
 
@@ -32,6 +32,13 @@ def _named(sample: Sample, reply: Reply) -> Iterator[tuple[str, Any]]:
     else:
         names = iter(said.prose.split())
         yield from ((next(names, ""), point) for point in said.points)
+
+
+def _by_name(things: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
+    places = defaultdict(list)
+    for name, place in things:
+        places[name].append(place)
+    return places
 
 
 class TakingInventory(Task[InventoryOptions]):
@@ -73,10 +80,7 @@ class TakingInventory(Task[InventoryOptions]):
     def _accuracy(cls, sample: Sample, reply: Reply, rewards: RewardSettings) -> Accuracy:
         """A hit has the right place and the right name."""
         assert isinstance(sample.truth, Inventory)
-        given, true = defaultdict(list), defaultdict(list)
-        for by_name, things in ((given, _named(sample, reply)), (true, sample.truth.things)):
-            for name, place in things:
-                by_name[name].append(place)
+        given, true = _by_name(_named(sample, reply)), _by_name(sample.truth.things)
         hits = sum(match(given[name], boxes).hits for name, boxes in true.items())
         found = Matches(hits, sum(map(len, given.values())), len(sample.truth.things))
         return Accuracy(found.f1 == 1, found.f1, {"f1": found.f1}, {"f1": found.tally})
