@@ -27,7 +27,7 @@ synthesize:
       samples: *harder
     tracing:
       task: tracing
-      # Close waypoints can be guessed from the last two, so a tiny model never learns to look at the line.
+      # Close waypoints can be guessed from the last two, which gives little reason to look at the line.
       options: &tangles {<<: *canvas, boldness: 2, labels: [colour], stride: 0.16}
       samples: {pretrain: 40000, cold_start: 18000, rl: 200, eval: 500}
     markers-in-order:
