@@ -151,7 +151,8 @@ def make_puzzle(rng: Random, options: TracingOptions) -> Puzzle:
         return Point.from_pixels(place.real, place.imag, *size)
 
     def around(place: complex) -> Box:
-        return Box(*on_grid(place - radius * (1 + 1j)), *on_grid(place + radius * (1 + 1j)))
+        x, y = place.real, place.imag
+        return Box.from_pixels((x - radius, y - radius, x + radius, y + radius), *size)
 
     asked = rng.randrange(count)
     line = lines.pop(asked)
